@@ -1,0 +1,125 @@
+//! Reads dropped while the kernel has their buffers.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use datafusion_fastscan_uring::{IoUringObjectStore, UringOptions};
+use futures::FutureExt;
+use futures::executor::block_on;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{
+    Fixture, has_ring, in_own_process, open_descriptors, random_bytes, ring_only, ring_threads,
+};
+
+const FILE_BYTES: u64 = 8 << 20;
+const READ_BYTES: usize = 8 << 10;
+const READS_PER_CALL: u64 = 4;
+const STORES: u64 = 50;
+const DROPPED_CALLS_PER_STORE: u64 = 100_000 / READS_PER_CALL / STORES;
+const CANARY: [u8; READ_BYTES] = [0xa5; READ_BYTES];
+
+/// Bytes that the C allocator has handed out, where it can say.
+fn allocated_bytes() -> usize {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no arguments and only reads the allocator's statistics.
+    return unsafe { libc::mallinfo() }.uordblks as usize;
+    #[cfg(not(target_env = "gnu"))]
+    0
+}
+
+fn random_ranges(random: &mut SmallRng) -> Vec<Range<u64>> {
+    let stride = FILE_BYTES / READS_PER_CALL;
+    let range = |index| {
+        let start = index * stride + random.random_range(0..stride / 2);
+        start..start + READ_BYTES as u64
+    };
+    (0..READS_PER_CALL).map(range).collect()
+}
+
+/// Drops calls just after the ring has taken them, between calls that are checked.
+fn drop_calls(store: IoUringObjectStore, path: &Path, content: &[u8], random: &mut SmallRng) {
+    // A sanitizer cannot see the kernel write to freed memory. These can: the allocator
+    // would give a canary the buffer that was just freed.
+    let mut canaries = VecDeque::new();
+    let mut dropped = 0;
+    while dropped < DROPPED_CALLS_PER_STORE {
+        let ranges = random_ranges(random);
+        if dropped % 50 == 0 {
+            let answers = block_on(store.get_ranges(path, &ranges)).unwrap();
+            for (answer, range) in answers.iter().zip(&ranges) {
+                assert!(answer == &content[range.start as usize..range.end as usize]);
+            }
+        }
+        let submissions = store.counters().submissions;
+        let mut call = store.get_ranges(path, &ranges);
+        let mut finished = (&mut call).now_or_never().is_some();
+        while !finished && store.counters().submissions == submissions {
+            std::hint::spin_loop();
+            finished = (&mut call).now_or_never().is_some();
+        }
+        drop(call);
+        dropped += u64::from(!finished);
+
+        canaries.extend((0..READS_PER_CALL).map(|_| CANARY.to_vec()));
+        while canaries.len() > 1000 {
+            assert!(canaries.pop_front().unwrap() == CANARY);
+        }
+    }
+    assert!(store.counters().submissions >= DROPPED_CALLS_PER_STORE);
+    assert_eq!(ring_threads(), 1);
+    // The last reads are still in flight.
+    drop(store);
+    assert!(canaries.iter().all(|canary| *canary == CANARY));
+}
+
+#[test]
+fn dropped_reads_leak_and_corrupt_nothing() {
+    in_own_process("stress::dropped_reads_leak_and_corrupt_nothing", || {
+        if !has_ring() {
+            return;
+        }
+        let (fixture, content) = (Fixture::new(), random_bytes(FILE_BYTES as usize));
+        let path = fixture.write("data", &content);
+        let mut random = SmallRng::seed_from_u64(1);
+        let (descriptors, allocated) = (open_descriptors(), allocated_bytes());
+        for round in 0..STORES {
+            // Uncached and direct reads stay in the kernel longest.
+            fixture.evict("data");
+            let options = UringOptions { direct_io: round % 2 == 0, ..ring_only() };
+            drop_calls(fixture.store(options), &path, &content, &mut random);
+            assert_eq!((open_descriptors(), ring_threads()), (descriptors, 0));
+        }
+        let leaked = allocated_bytes().saturating_sub(allocated);
+        assert!(leaked < 256 << 10, "{leaked} bytes leaked");
+    });
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn many_tasks_share_a_store() {
+    let (fixture, content) = (Fixture::new(), random_bytes(FILE_BYTES as usize));
+    let path = fixture.write("data", &content);
+    let content = bytes::Bytes::from(content);
+    for store in fixture.stores() {
+        fixture.evict("data");
+        let mut tasks = tokio::task::JoinSet::new();
+        for seed in 0..64 {
+            let (store, path, content) = (store.clone(), path.clone(), content.clone());
+            tasks.spawn(async move {
+                let mut random = SmallRng::seed_from_u64(seed);
+                for _ in 0..5 {
+                    let ranges = random_ranges(&mut random);
+                    let answers = store.get_ranges(&path, &ranges).await.unwrap();
+                    let expected = |r: &Range<u64>| content.slice(r.start as usize..r.end as usize);
+                    assert!(answers.into_iter().eq(ranges.iter().map(expected)));
+                }
+            });
+        }
+        tasks.join_all().await;
+    }
+}
