@@ -1,0 +1,49 @@
+//! Table metadata files.
+
+use std::io::Read;
+
+use flate2::read::MultiGzDecoder;
+use iceberg::spec::{FormatVersion, Snapshot, TableMetadata};
+use serde::de::DeserializeOwned;
+
+use crate::avro::{Decoded, Malformed, malformed};
+use crate::error::{Error, Result};
+use crate::stores::MAX_FILE_BYTES;
+
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+
+/// Parses a metadata file, gzipped or not.
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
+    let mut expanded = Vec::new();
+    let json = if bytes.starts_with(GZIP_MAGIC) {
+        MultiGzDecoder::new(bytes)
+            .take(MAX_FILE_BYTES + 1)
+            .read_to_end(&mut expanded)
+            .map_err(|error| Malformed(format!("its gzip data is corrupt: {error}")))?;
+        if expanded.len() as u64 > MAX_FILE_BYTES {
+            return malformed("it expands past the limit of 1 GiB");
+        }
+        &expanded
+    } else {
+        bytes
+    };
+    serde_json::from_slice(json)
+        .map_err(|error| Malformed(format!("it is not Iceberg table metadata: {error}")))
+}
+
+/// A later version may refer to files, or remove rows, in ways that would go unnoticed here.
+pub(crate) fn check_version(table: impl ToString, metadata: &TableMetadata) -> Result<()> {
+    match metadata.format_version() {
+        FormatVersion::V1 | FormatVersion::V2 => Ok(()),
+        other => Err(Error::unsupported(
+            table,
+            format!("it has format version {}, not 1 or 2", other as u8),
+        )),
+    }
+}
+
+/// Whether the snapshot's summary counts any data files.
+pub(crate) fn has_data_files(snapshot: &Snapshot) -> bool {
+    let total = snapshot.summary().additional_properties.get("total-data-files");
+    total.is_some_and(|total| total.parse::<u64>().is_ok_and(|total| total > 0))
+}

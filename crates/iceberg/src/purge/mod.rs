@@ -1,0 +1,308 @@
+//! Drops a table and deletes its files.
+//!
+//! ```text
+//! plan      read everything, check the other tables            nothing changes
+//! execute   rename t to t__fastscan_purging                    commits now fail
+//!           plan again if a commit landed first
+//!           delete data ► manifests ► lists ► earlier metadata
+//!           rename to t__fastscan_purged
+//!           delete the current metadata file, drop the entry
+//! ```
+
+mod catalog_entry;
+mod delete;
+mod neighbours;
+mod ownership;
+mod plan;
+mod walk;
+
+use iceberg::table::Table;
+use iceberg::{Catalog, NamespaceIdent, TableIdent};
+
+use self::catalog_entry::{CatalogEntry, Found, Stage};
+use self::delete::Deleter;
+use self::neighbours::Neighbours;
+use self::ownership::Ownership;
+pub use self::plan::{FileKind, KeepReason, Progress, PurgePlan, PurgeReport, TableFile, Tally};
+use self::plan::{OnProgress, Version};
+use self::walk::Walk;
+use crate::error::{Error, Problem, Result};
+use crate::metadata::check_version;
+use crate::stores::{Files, Stores};
+
+/// Drops an Iceberg table from its catalog and deletes its files.
+///
+/// A purge that is interrupted at any point, or that fails to delete some files, is finished
+/// by running it again. The catalog must be able to rename tables, and the calls need a Tokio
+/// runtime.
+///
+/// ```no_run
+/// use datafusion_fastscan_iceberg::{Purge, Stores};
+/// use iceberg::{Catalog, TableIdent};
+///
+/// # async fn purge(catalog: &dyn Catalog) -> Result<(), Box<dyn std::error::Error>> {
+/// let table = TableIdent::from_strs(["db", "events"])?;
+/// let report = Purge::new(catalog, table, Stores::local()).run().await?;
+/// for failure in &report.failed {
+///     eprintln!("could not delete {failure}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Purge<'a> {
+    entry: CatalogEntry<'a>,
+    stores: Stores,
+    skip_unreadable: bool,
+    delete_outside_location: bool,
+    is_copy: bool,
+    namespaces: Option<Vec<NamespaceIdent>>,
+    on_progress: Box<OnProgress<'a>>,
+}
+
+impl<'a> Purge<'a> {
+    /// Prepares to purge `table`, whose files are in `stores`.
+    pub fn new(catalog: &'a dyn Catalog, table: TableIdent, stores: Stores) -> Self {
+        Self {
+            entry: CatalogEntry::new(catalog, table),
+            stores,
+            skip_unreadable: false,
+            delete_outside_location: false,
+            is_copy: false,
+            namespaces: None,
+            on_progress: Box::new(|_| {}),
+        }
+    }
+
+    /// Goes on when a manifest, an earlier metadata file or another table cannot be read.
+    /// Files that only they name stay behind, and such a table is not checked for sharing.
+    pub fn skip_unreadable(mut self, skip: bool) -> Self {
+        self.skip_unreadable = skip;
+        self
+    }
+
+    /// Also deletes files outside the table's location, and those that a copy refers to.
+    pub fn delete_outside_location(mut self, delete: bool) -> Self {
+        self.delete_outside_location = delete;
+        self
+    }
+
+    /// Says that the catalog is a copy of another, so the files belong to the original.
+    pub fn treat_as_copy(mut self, is_copy: bool) -> Self {
+        self.is_copy = is_copy;
+        self
+    }
+
+    /// Supplies every namespace that has tables, for a catalog that cannot list them all.
+    /// The SQL catalog cannot list `a.b` unless `a` was created too.
+    pub fn with_namespaces(mut self, namespaces: Vec<NamespaceIdent>) -> Self {
+        self.namespaces = Some(namespaces);
+        self
+    }
+
+    /// Calls `on_progress` after each file read and each batch deleted.
+    pub fn on_progress(mut self, on_progress: impl Fn(Progress) + Send + Sync + 'a) -> Self {
+        self.on_progress = Box::new(on_progress);
+        self
+    }
+
+    /// Plans and executes.
+    pub async fn run(&self) -> Result<PurgeReport> {
+        self.execute(self.plan().await?).await
+    }
+
+    /// Works out what to delete and runs every safety check, changing nothing.
+    pub async fn plan(&self) -> Result<PurgePlan> {
+        let found = self.entry.find().await?;
+        match self.entry.load(found.stage).await {
+            Ok(table) => self.plan_table(&table, found).await,
+            Err(error) if found.stage == Stage::Purged => Ok(PurgePlan {
+                table: self.entry.table.clone(),
+                stage: found.stage,
+                version: None,
+                files: Vec::new(),
+                skipped: vec![Problem::new(
+                    "the last metadata file",
+                    format!("taken to be deleted by the earlier run ({error})"),
+                )],
+                has_successor: found.has_successor,
+            }),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the table is as it was when `plan` was made. Fails if another table has come to
+    /// share its files. Call this when time has passed, such as after asking a person.
+    pub async fn is_current(&self, plan: &PurgePlan) -> Result<bool> {
+        let found = self.entry.find().await?;
+        if (found.stage, found.has_successor) != (plan.stage, plan.has_successor) {
+            return Ok(false);
+        }
+        let Some(version) = &plan.version else {
+            return Ok(true);
+        };
+        let table = self.entry.load(plan.stage).await?;
+        if table.metadata_location() != Some(&version.metadata_location) {
+            return Ok(false);
+        }
+        let neighbours = self.neighbours(&table, plan.has_successor);
+        self.tolerate(neighbours.check(&plan.files).await?)?;
+        Ok(true)
+    }
+
+    /// Carries out a plan, after planning again if a commit has landed since.
+    ///
+    /// Failed deletes do not make this an `Err`: see [`PurgeReport::is_complete`].
+    pub async fn execute(&self, mut plan: PurgePlan) -> Result<PurgeReport> {
+        if plan.table != self.entry.table {
+            let reason = format!("the plan was made for {}", plan.table);
+            return Err(Error::unsupported(&self.entry.table, reason));
+        }
+        let planned_again = self.take_out_of_service(&mut plan).await?;
+        let mut report = PurgeReport::default();
+        if let Some(version) = &plan.version {
+            let mut deleter = Deleter::new(&version.stores, &plan.files, &self.on_progress);
+            deleter.delete_all_but_current_metadata().await;
+            if deleter.report.is_complete() {
+                if plan.stage != Stage::Purged {
+                    self.entry.advance(Stage::Purging, Stage::Purged).await?;
+                }
+                deleter.delete_current_metadata().await;
+            }
+            report = deleter.report;
+        }
+        if report.is_complete() {
+            self.entry.remove().await?;
+        }
+        report.failed.sort();
+        report.kept = plan.to_keep().cloned().collect();
+        report.skipped = plan.skipped;
+        report.planned_again = planned_again;
+        Ok(report)
+    }
+
+    /// Puts the table beyond the reach of writers, then brings the plan up to date. In this
+    /// order no commit can slip in between. Returns whether the plan changed.
+    async fn take_out_of_service(&self, plan: &mut PurgePlan) -> Result<bool> {
+        if plan.stage != Stage::Live {
+            return self.refresh(plan, plan.stage).await;
+        }
+        self.entry.advance(Stage::Live, Stage::Purging).await?;
+        let refreshed = self.refresh(plan, Stage::Purging).await;
+        if refreshed.is_err() {
+            self.entry.advance(Stage::Purging, Stage::Live).await?;
+        }
+        refreshed
+    }
+
+    async fn refresh(&self, plan: &mut PurgePlan, now_at: Stage) -> Result<bool> {
+        let Some(version) = &plan.version else {
+            return Ok(false);
+        };
+        let table = self.entry.load(now_at).await?;
+        if table.metadata().uuid() != version.uuid {
+            let table = self.entry.table.to_string();
+            return Err(Error::Replaced { table });
+        }
+        if table.metadata_location() == Some(&version.metadata_location) {
+            return Ok(false);
+        }
+        let found = Found { stage: plan.stage, has_successor: plan.has_successor };
+        *plan = self.plan_table(&table, found).await?;
+        Ok(true)
+    }
+
+    async fn plan_table(&self, table: &Table, found: Found) -> Result<PurgePlan> {
+        let metadata_location = metadata_location(table)?;
+        let ownership =
+            Ownership::of(table, metadata_location, self.is_copy, self.delete_outside_location)?;
+        let stores = self.stores_of(table);
+        let is_intact = found.stage == Stage::Live;
+        let walk = self.walk(table, is_intact, &stores).await?;
+        let (mut files, mut problems) = (walk.files, walk.problems);
+        for file in &mut files {
+            file.keep = file.keep.or_else(|| ownership.keep_reason(file));
+        }
+        if found.has_successor {
+            problems.extend(self.spare_files_of_successor(&mut files).await?);
+        }
+        problems.extend(stores_out_of_reach(&stores, &files));
+        let neighbours = self.neighbours(table, found.has_successor);
+        problems.extend(neighbours.check(&files).await?);
+        Ok(PurgePlan {
+            table: self.entry.table.clone(),
+            stage: found.stage,
+            skipped: self.tolerate(problems)?,
+            version: Some(Version {
+                uuid: table.metadata().uuid(),
+                metadata_location: metadata_location.to_owned(),
+                stores,
+            }),
+            files,
+            has_successor: found.has_successor,
+        })
+    }
+
+    async fn walk<'w>(
+        &'w self,
+        table: &Table,
+        is_intact: bool,
+        stores: &'w Files,
+    ) -> Result<Walk<'w>> {
+        check_version(table.identifier(), table.metadata())?;
+        let (metadata, location) = (table.metadata(), metadata_location(table)?);
+        Ok(Walk::run(metadata, location, is_intact, stores, &self.on_progress).await)
+    }
+
+    /// The new table may have adopted files that the interrupted purge left.
+    async fn spare_files_of_successor(&self, files: &mut [TableFile]) -> Result<Vec<Problem>> {
+        let successor = self.entry.load(Stage::Live).await?;
+        let stores = self.stores_of(&successor);
+        let walk = self.walk(&successor, false, &stores).await?;
+        for file in files {
+            if walk.has_seen(&file.location) {
+                file.keep = Some(KeepReason::OtherTable);
+            }
+        }
+        Ok(walk.problems)
+    }
+
+    fn stores_of(&self, table: &Table) -> Files {
+        self.stores.with_properties(table.file_io().config().props())
+    }
+
+    fn neighbours<'n>(&'n self, table: &'n Table, has_successor: bool) -> Neighbours<'n> {
+        Neighbours {
+            catalog: self.entry.catalog,
+            known_namespaces: self.namespaces.as_deref(),
+            table,
+            successor: has_successor.then_some(&self.entry.table),
+        }
+    }
+
+    fn tolerate(&self, mut problems: Vec<Problem>) -> Result<Vec<Problem>> {
+        problems.sort();
+        problems.dedup();
+        if problems.is_empty() || self.skip_unreadable {
+            Ok(problems)
+        } else {
+            Err(Error::Unreadable(problems))
+        }
+    }
+}
+
+fn metadata_location(table: &Table) -> Result<&str> {
+    table.metadata_location().ok_or_else(|| {
+        let reason = "the catalog does not say where its metadata file is";
+        Error::unsupported(table.identifier(), reason)
+    })
+}
+
+/// Planning never opens data files, so it would not notice that their store is unknown.
+fn stores_out_of_reach(stores: &Files, files: &[TableFile]) -> Vec<Problem> {
+    let mut roots = std::collections::HashSet::new();
+    files
+        .iter()
+        .filter(|file| file.is_to_delete() && roots.insert(file.location.root()))
+        .filter_map(|file| Some(stores.store(&file.location).err()?.at(&file.location)))
+        .collect()
+}

@@ -1,0 +1,7 @@
+//! Tests on tables that PyIceberg wrote. `FASTSCAN_PYTHON` names a Python that has it.
+
+mod manifest;
+mod purge;
+mod purge_interrupted;
+mod purge_sharing;
+mod support;
