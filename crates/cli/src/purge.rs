@@ -1,0 +1,174 @@
+//! `fastscan purge`: drops an Iceberg table and deletes its files.
+
+mod catalog;
+mod stores;
+mod summary;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use datafusion_fastscan_iceberg::{Error, Progress, Purge, PurgePlan};
+use iceberg::TableIdent;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Drop an Iceberg table and delete its files
+///
+/// If a purge is interrupted or some deletes fail, run the same command again to finish it.
+#[derive(Debug, clap::Args)]
+pub struct PurgeArgs {
+    /// The table, as NAMESPACE.NAME
+    #[arg(value_parser = parse_table)]
+    table: TableIdent,
+
+    /// A SQLite catalog (`sqlite:///path/catalog.db`) or a REST catalog (`https://host`)
+    #[arg(long, value_name = "URI")]
+    catalog_uri: String,
+
+    /// The catalog's name; needed when a SQLite file holds several
+    #[arg(long, value_name = "NAME")]
+    catalog_name: Option<String>,
+
+    /// A catalog property, such as warehouse, token, s3.endpoint or s3.region; may be repeated
+    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = parse_property)]
+    properties: Vec<(String, String)>,
+
+    /// Show what would be deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask before deleting
+    #[arg(long, short)]
+    yes: bool,
+
+    /// List every file in the plan
+    #[arg(long)]
+    list_files: bool,
+
+    /// Go on when a manifest, an earlier metadata file or another table cannot be read
+    #[arg(long)]
+    skip_unreadable: bool,
+
+    /// Also delete files outside the table's location, which other tables may use
+    #[arg(long)]
+    delete_outside_location: bool,
+}
+
+/// Runs the command. The exit code is a failure if the user declines or some files stay
+/// that should have gone.
+pub async fn run(
+    args: PurgeArgs,
+) -> std::result::Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
+    let mut started = Instant::now();
+    let stores = stores::local_and_s3();
+    let opened = catalog::open(&args, &stores).await?;
+    let bar = ProgressBar::hidden().with_style(ProgressStyle::with_template("{msg} {wide_bar}")?);
+    let mut purge = Purge::new(opened.catalog.as_ref(), args.table.clone(), stores)
+        .skip_unreadable(args.skip_unreadable)
+        .delete_outside_location(args.delete_outside_location)
+        .on_progress(|progress| show_progress(&bar, progress));
+    if let Some(namespaces) = opened.namespaces.clone() {
+        purge = purge.with_namespaces(namespaces);
+    }
+
+    let plan = loop {
+        let mut plan = with_bar(&bar, purge.plan()).await?;
+        if let Some(twin) = plan.metadata_location().and_then(|at| opened.copy_of(at)) {
+            writeln!(
+                io::stderr(),
+                "This catalog looks like a copy: {} is beside it, yet it points to the original.",
+                twin.display()
+            )?;
+            purge = purge.treat_as_copy(true);
+            plan = with_bar(&bar, purge.plan()).await?;
+        }
+        summary::plan(&mut io::stdout().lock(), &args, &plan)?;
+        if args.dry_run {
+            writeln!(io::stdout(), "Dry run: nothing was changed.")?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if args.yes {
+            break plan;
+        }
+        if !confirm(&args.table, &plan).await? {
+            writeln!(
+                io::stderr(),
+                "Nothing was changed. Pass --yes to purge without being asked."
+            )?;
+            return Ok(ExitCode::FAILURE);
+        }
+        started = Instant::now();
+        if with_bar(&bar, purge.is_current(&plan)).await? {
+            break plan;
+        }
+        writeln!(io::stderr(), "The table changed after planning. Planning again.")?;
+    };
+
+    let has_successor = plan.has_successor();
+    let report = with_bar(&bar, purge.execute(plan)).await?;
+    summary::report(&mut io::stdout().lock(), &report)?;
+    if !report.is_complete() {
+        summary::failures(&mut io::stderr().lock(), &report)?;
+        return Ok(ExitCode::FAILURE);
+    }
+    let which = if has_successor { "the earlier " } else { "" };
+    let (table, seconds) = (&args.table, started.elapsed().as_secs_f64());
+    writeln!(io::stdout(), "Purged {which}{table} in {seconds:.2} s.")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Shows the bar, if there is a terminal, for as long as `step` runs.
+async fn with_bar<T>(
+    bar: &ProgressBar,
+    step: impl Future<Output = datafusion_fastscan_iceberg::Result<T>>,
+) -> Result<T> {
+    bar.reset();
+    bar.set_draw_target(ProgressDrawTarget::stderr());
+    let result = step.await;
+    bar.finish_and_clear();
+    result.map_err(|error| match error {
+        Error::Unreadable(_) => format!(
+            "{error}\nNothing was deleted. Pass --skip-unreadable to go on without what cannot be read."
+        )
+        .into(),
+        other => other.into(),
+    })
+}
+
+fn show_progress(bar: &ProgressBar, progress: Progress) {
+    match progress {
+        Progress::Planning { read } => bar.set_message(format!("Planning: read {read} files")),
+        Progress::Deleting { done, total } => {
+            bar.set_length(total);
+            bar.set_position(done);
+            bar.set_message(format!("Deleting: {done} of {total} files"));
+        }
+        _ => {}
+    }
+}
+
+async fn confirm(table: &TableIdent, plan: &PurgePlan) -> Result<bool> {
+    let files = summary::files(plan.to_delete().count() as u64);
+    let action = if plan.is_resumed() { "Finish the earlier purge of" } else { "Drop" };
+    write!(io::stderr(), "{action} {table} and delete {files} for good? [y/N] ")?;
+    let answer = tokio::task::spawn_blocking(|| {
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer).map(|_| answer)
+    });
+    let answer = answer.await??.trim().to_ascii_lowercase();
+    Ok(matches!(answer.as_str(), "y" | "yes"))
+}
+
+fn parse_table(text: &str) -> Result<TableIdent> {
+    if !text.contains('.') || text.split('.').any(str::is_empty) {
+        return Err("expected NAMESPACE.NAME, such as db.events".into());
+    }
+    Ok(TableIdent::from_strs(text.split('.'))?)
+}
+
+fn parse_property(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,262 @@
+//! `fastscan purge` on local tables that PyIceberg wrote. `FASTSCAN_PYTHON` names a Python
+//! that has it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Lake {
+    folder: PathBuf,
+    _root: TempDir,
+}
+
+impl Lake {
+    fn with(tables: &[&str]) -> Self {
+        let root = TempDir::new().unwrap();
+        let folder = root.path().canonicalize().unwrap().join("a lake é");
+        let lake = Self { folder, _root: root };
+        lake.pyiceberg(tables);
+        lake
+    }
+
+    fn pyiceberg(&self, args: &[&str]) {
+        const HINT: &str = "set FASTSCAN_PYTHON to a Python with 'pyiceberg[pyarrow,sql-sqlite]'";
+        let python = std::env::var("FASTSCAN_PYTHON").unwrap_or_else(|_| "python3".into());
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../ci/iceberg_fixtures.py");
+        let mut command = Command::new(python);
+        let output = command.arg(script).arg(&self.folder).args(args).output();
+        let output = output.expect(HINT);
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{stderr}\n{HINT}");
+    }
+
+    fn purge(&self, args: &[&str]) -> Command {
+        purge(&sqlite_uri(&self.folder), args)
+    }
+
+    fn files(&self) -> BTreeSet<PathBuf> {
+        files_under(&self.folder.join("warehouse"))
+    }
+}
+
+fn sqlite_uri(folder: &Path) -> String {
+    format!("sqlite:///{}/catalog.db", folder.display())
+}
+
+fn purge(catalog_uri: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fastscan"));
+    command.args(["purge", "--catalog-uri", catalog_uri]);
+    command.args(args).env("NO_PROXY", "127.0.0.1");
+    command
+}
+
+fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|e| e.unwrap().path());
+    let expand = |path: PathBuf| match path.is_dir() {
+        true => files_under(&path),
+        false => [path].into(),
+    };
+    paths.flat_map(expand).collect()
+}
+
+/// Checks the exit code, and that the output has each phrase however it is spaced.
+#[track_caller]
+fn expect(mut command: Command, code: i32, phrases: &[&str]) {
+    let output = command.output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(code), "{text}");
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(words.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
+
+#[test]
+fn deletes_only_when_told_to() {
+    let lake = Lake::with(&["events", "partitioned"]);
+    let before = lake.files();
+    let counts = ["data files 5 ", "manifests 5 ", "metadata files 6 ", "total 21 "];
+
+    expect(lake.purge(&["db.events", "--dry-run", "--yes"]), 0, &counts);
+    let listed = format!("delete file://{}", before.first().unwrap().display());
+    expect(lake.purge(&["db.events", "--dry-run", "--list-files"]), 0, &[&listed]);
+    expect(lake.purge(&["db.events"]), 1, &["delete 21 files", "Nothing was changed"]);
+    expect(lake.purge(&["db.absent", "--yes"]), 1, &["no table db.absent"]);
+    expect(lake.purge(&["db.events' OR ''='", "--yes"]), 1, &["no table"]);
+    expect(lake.purge(&["events", "--yes"]), 2, &["NAMESPACE.NAME"]);
+    expect(lake.purge(&["db.events", "--yes", "--catalog-name=other"]), 1, &[": local"]);
+    assert_eq!(lake.files(), before);
+
+    expect(lake.purge(&["--catalog-name", "local", "db.events", "--yes"]), 0, &counts);
+    let three_slashes = format!("sqlite://{}/catalog.db", lake.folder.display());
+    expect(purge(&three_slashes, &["db.partitioned", "--yes"]), 0, &["Purged db.partitioned"]);
+    assert_eq!(lake.files(), BTreeSet::new());
+}
+
+#[test]
+fn never_creates_or_alters_a_file_that_is_no_catalog() {
+    let folder = TempDir::new().unwrap();
+    let (uri, file) = (sqlite_uri(folder.path()), folder.path().join("catalog.db"));
+
+    expect(purge(&uri, &["db.t", "--yes"]), 1, &["no SQLite catalog"]);
+    assert!(!file.exists());
+
+    fs::write(&file, "").unwrap();
+    expect(purge(&uri, &["db.t", "--yes"]), 1, &["as an Iceberg catalog"]);
+    assert_eq!(fs::read(&file).unwrap(), b"");
+}
+
+#[test]
+fn asks_again_after_a_commit_lands_during_the_question() {
+    let lake = Lake::with(&["events"]);
+    let mut command = lake.purge(&["db.events"]);
+    command.stdin(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let mut answers = child.stdin.take().unwrap();
+    let mut questions = BufReader::new(child.stderr.take().unwrap()).split(b']');
+    let mut next_question = || String::from_utf8(questions.next().unwrap().unwrap()).unwrap();
+
+    assert!(next_question().contains("delete 21 files"));
+    lake.pyiceberg(&["--append", "events"]);
+    writeln!(answers, "y").unwrap();
+    assert!(next_question().contains("delete 25 files"));
+    assert_eq!(lake.files().len(), 25);
+    writeln!(answers, "yes").unwrap();
+
+    assert!(child.wait().unwrap().success());
+    assert_eq!(lake.files(), BTreeSet::new());
+}
+
+#[test]
+fn says_which_files_it_keeps_and_why() {
+    let lake = Lake::with(&["no_gc", "dotted", "imported"]);
+    let outside = lake.folder.join("warehouse/db/dotted_source.parquet");
+    let listed = format!("file://{}", outside.display());
+
+    expect(lake.purge(&["db.no_gc", "-y"]), 0, &["Kept 2 files", "gc.enabled=false"]);
+    expect(lake.purge(&["db.dotted", "-y"]), 0, &["outside the table's location", &listed]);
+    expect(lake.purge(&["db.imported", "-y", "--delete-outside-location"]), 0, &[]);
+
+    let mut left = lake.files();
+    assert!(left.remove(&outside));
+    assert_eq!(left, files_under(&lake.folder.join("warehouse/db/no_gc/data")));
+    assert_eq!(left.len(), 2);
+}
+
+#[test]
+fn purging_in_a_copied_folder_keeps_the_original() {
+    let lake = Lake::with(&["events"]);
+    let (before, copy) = (lake.files(), lake.folder.with_file_name("copy"));
+    for file in files_under(&lake.folder) {
+        let target = copy.join(file.strip_prefix(&lake.folder).unwrap());
+        fs::create_dir_all(target.parent().unwrap()).unwrap();
+        fs::copy(file, target).unwrap();
+    }
+
+    let command = purge(&sqlite_uri(&copy), &["db.events", "--yes"]);
+    expect(command, 0, &["looks like a copy", "Kept 21 files"]);
+
+    assert_eq!(lake.files(), before);
+    expect(lake.purge(&["db.events", "--yes"]), 0, &["total 21 "]);
+}
+
+#[test]
+fn damage_and_failed_deletes_exit_non_zero() {
+    let lake = Lake::with(&["events"]);
+    let with_ending = |ending| {
+        let files = lake.files().into_iter().map(|f| f.display().to_string());
+        files.filter(|f| f.ends_with(ending)).collect::<Vec<_>>()
+    };
+    let (manifest, data) = (&with_ending("-m0.avro")[0], with_ending(".parquet"));
+
+    let intact = fs::read(manifest).unwrap();
+    fs::write(manifest, &intact[..100]).unwrap();
+    expect(lake.purge(&["db.events", "-y"]), 1, &[manifest, "--skip-unreadable"]);
+    let skipping = lake.purge(&["db.events", "--dry-run", "--skip-unreadable"]);
+    expect(skipping, 0, &["Skipping", "data files 4 "]);
+    assert_eq!(lake.files().len(), 21);
+    fs::write(manifest, intact).unwrap();
+
+    // Not even root can unlink a folder.
+    fs::remove_file(&data[0]).unwrap();
+    fs::create_dir(&data[0]).unwrap();
+    fs::remove_file(&data[1]).unwrap();
+    let failure = format!("cannot delete file://{}", data[0]);
+    expect(lake.purge(&["db.events", "-y"]), 1, &[&failure, "Already gone: 1 file"]);
+    assert_eq!(lake.files().len(), 3);
+
+    fs::remove_dir(&data[0]).unwrap();
+    expect(lake.purge(&["db.events", "-y"]), 0, &["unfinished", "Purged db.events"]);
+    assert_eq!(lake.files(), BTreeSet::new());
+}
+
+/// The tables of namespace `db`, each with its metadata file.
+type RestTables = Mutex<BTreeMap<String, String>>;
+
+/// Answers one request of the REST catalog protocol.
+fn serve(mut connection: TcpStream, tables: &RestTables) {
+    let mut reader = BufReader::new(&connection);
+    let lines = reader.by_ref().lines().map(Result::unwrap);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let length = head.iter().find_map(|h| h.strip_prefix("content-length: "));
+    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+    reader.read_exact(&mut body).unwrap();
+    let mut tables = tables.lock().unwrap();
+    let request = head[0].trim_end_matches(" HTTP/1.1");
+    let table = request.split_once(" /v1/namespaces/db/tables/");
+    let (status, response) = match (request, table) {
+        _ if !head.contains(&"authorization: Bearer secret".into()) => (401, json!({})),
+        ("GET /v1/config", _) => (200, json!({"defaults": {}, "overrides": {}})),
+        ("GET /v1/namespaces", _) => (200, json!({"namespaces": [["db"]]})),
+        ("GET /v1/namespaces?parent=db", _) => (200, json!({"namespaces": []})),
+        ("GET /v1/namespaces/db/tables", _) => {
+            let names = tables.keys().map(|name| json!({"namespace": ["db"], "name": name}));
+            (200, json!({"identifiers": names.collect::<Vec<_>>()}))
+        }
+        ("POST /v1/tables/rename", _) => {
+            let rename: Value = serde_json::from_slice(&body).unwrap();
+            let name = |end: &str| rename[end]["name"].as_str().unwrap().to_owned();
+            let metadata_file = tables.remove(&name("source")).unwrap();
+            tables.insert(name("destination"), metadata_file);
+            (200, json!({}))
+        }
+        (_, Some(("GET", name))) => {
+            let metadata = fs::read(tables[name].strip_prefix("file://").unwrap()).unwrap();
+            let metadata: Value = serde_json::from_slice(&metadata).unwrap();
+            (200, json!({"metadata-location": tables[name], "metadata": metadata}))
+        }
+        (_, Some(("DELETE", name))) if tables.remove(name).is_some() => (200, json!({})),
+        _ => (400, json!({})),
+    };
+    write!(connection, "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n{response}").unwrap();
+}
+
+#[test]
+fn works_through_a_rest_catalog() {
+    let lake = Lake::with(&["events"]);
+    let versions = fs::read(lake.folder.join("tables.json")).unwrap();
+    let versions: BTreeMap<String, Vec<String>> = serde_json::from_slice(&versions).unwrap();
+    let current = versions["events"].last().unwrap();
+    let entries = ["events", "twin"].map(|name| (name.to_owned(), current.clone()));
+    let tables = Arc::new(RestTables::new(entries.into()));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let uri = format!("http://{}", listener.local_addr().unwrap());
+    let served = Arc::clone(&tables);
+    std::thread::spawn(move || listener.incoming().for_each(|c| serve(c.unwrap(), &served)));
+    let args = ["db.events", "--yes", "--property", "token=secret"];
+
+    expect(purge(&uri, &args), 1, &["db.twin", "same UUID"]);
+    assert_eq!(lake.files().len(), 21);
+
+    tables.lock().unwrap().remove("twin");
+    expect(purge(&uri, &args), 0, &["total 21 "]);
+    assert_eq!(lake.files(), BTreeSet::new());
+    assert!(tables.lock().unwrap().is_empty());
+}
