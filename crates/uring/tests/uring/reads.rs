@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, symlink};
-use std::task::Poll;
 use std::time::{Duration, UNIX_EPOCH};
 
 use datafusion_fastscan_uring::{IoUringObjectStore, UringOptions};
@@ -112,7 +111,7 @@ async fn a_long_cached_read_yields_to_other_tasks() {
     let ranges = [0..8 * MIB];
     let mut read = store.get_ranges(&path, &ranges);
     let mut yields = 0;
-    while let Poll::Pending = futures::poll!(&mut read) {
+    while futures::poll!(&mut read).is_pending() {
         yields += 1;
     }
     assert!(yields >= 7, "{yields}");

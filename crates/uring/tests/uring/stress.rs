@@ -1,8 +1,7 @@
-//! Reads dropped while the kernel has their buffers.
+//! Dropped and concurrent reads of real files.
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use datafusion_fastscan_uring::{IoUringObjectStore, UringOptions};
@@ -17,11 +16,12 @@ use crate::support::{
     Fixture, has_ring, in_own_process, open_descriptors, random_bytes, ring_only, ring_threads,
 };
 
-const FILE_BYTES: u64 = 8 << 20;
+const FILE_BYTES: u64 = 1 << 20;
 const READ_BYTES: usize = 8 << 10;
 const READS_PER_CALL: u64 = 4;
 const STORES: u64 = 50;
-const DROPPED_CALLS_PER_STORE: u64 = 100_000 / READS_PER_CALL / STORES;
+const BURST_CALLS: usize = 250;
+const BURSTS_PER_STORE: u64 = 100_000 / STORES / BURST_CALLS as u64 / READS_PER_CALL;
 const CANARY: [u8; READ_BYTES] = [0xa5; READ_BYTES];
 
 /// Bytes that the C allocator has handed out, where it can say.
@@ -42,36 +42,32 @@ fn random_ranges(random: &mut SmallRng) -> Vec<Range<u64>> {
     (0..READS_PER_CALL).map(range).collect()
 }
 
-/// Drops calls just after the ring has taken them, between calls that are checked.
-fn drop_calls(store: IoUringObjectStore, path: &Path, content: &[u8], random: &mut SmallRng) {
-    // A sanitizer cannot see the kernel write to freed memory. These can: the allocator
-    // would give a canary the buffer that was just freed.
-    let mut canaries = VecDeque::new();
-    let mut dropped = 0;
-    while dropped < DROPPED_CALLS_PER_STORE {
-        let ranges = random_ranges(random);
-        if dropped % 50 == 0 {
-            let answers = block_on(store.get_ranges(path, &ranges)).unwrap();
-            for (answer, range) in answers.iter().zip(&ranges) {
-                assert!(answer == &content[range.start as usize..range.end as usize]);
-            }
+/// Drops bursts of uncached reads, which by then are queued, in the kernel or just done.
+fn drop_calls(fixture: &Fixture, store: IoUringObjectStore, content: &[u8], seed: u64) {
+    let (path, mut random) = (Path::from("data"), SmallRng::seed_from_u64(seed));
+    let mut canaries = Vec::new();
+    for _ in 0..BURSTS_PER_STORE {
+        let ranges = random_ranges(&mut random);
+        let answers = block_on(store.get_ranges(&path, &ranges)).unwrap();
+        for (answer, range) in answers.iter().zip(&ranges) {
+            assert!(answer == &content[range.start as usize..range.end as usize]);
         }
-        let submissions = store.counters().submissions;
-        let mut call = store.get_ranges(path, &ranges);
-        let mut finished = (&mut call).now_or_never().is_some();
-        while !finished && store.counters().submissions == submissions {
-            std::hint::spin_loop();
-            finished = (&mut call).now_or_never().is_some();
-        }
-        drop(call);
-        dropped += u64::from(!finished);
+        assert!(canaries.drain(..).all(|canary: Vec<u8>| canary == CANARY));
 
-        canaries.extend((0..READS_PER_CALL).map(|_| CANARY.to_vec()));
-        while canaries.len() > 1000 {
-            assert!(canaries.pop_front().unwrap() == CANARY);
+        fixture.evict("data");
+        let before = store.counters().submissions;
+        let burst = [(); BURST_CALLS].map(|()| random_ranges(&mut random));
+        let mut calls: Vec<_> = burst.iter().map(|r| store.get_ranges(&path, r)).collect();
+        while store.counters().submissions == before {
+            calls.retain_mut(|call| call.now_or_never().is_none());
+            std::thread::yield_now();
         }
+        drop(calls);
+
+        // A sanitizer cannot see the kernel write to freed memory. These can, because the
+        // allocator would give them the buffers that were just freed.
+        canaries.resize(BURST_CALLS * READS_PER_CALL as usize, CANARY.to_vec());
     }
-    assert!(store.counters().submissions >= DROPPED_CALLS_PER_STORE);
     assert_eq!(ring_threads(), 1);
     // The last reads are still in flight.
     drop(store);
@@ -85,14 +81,16 @@ fn dropped_reads_leak_and_corrupt_nothing() {
             return;
         }
         let (fixture, content) = (Fixture::new(), random_bytes(FILE_BYTES as usize));
-        let path = fixture.write("data", &content);
-        let mut random = SmallRng::seed_from_u64(1);
+        fixture.write("data", &content);
         let (descriptors, allocated) = (open_descriptors(), allocated_bytes());
         for round in 0..STORES {
-            // Uncached and direct reads stay in the kernel longest.
-            fixture.evict("data");
-            let options = UringOptions { direct_io: round % 2 == 0, ..ring_only() };
-            drop_calls(fixture.store(options), &path, &content, &mut random);
+            let options = UringOptions {
+                queue_depth: 2048,
+                // Here the device itself writes to the buffers.
+                direct_io: round % 5 == 0,
+                ..ring_only()
+            };
+            drop_calls(&fixture, fixture.store(options), &content, round);
             assert_eq!((open_descriptors(), ring_threads()), (descriptors, 0));
         }
         let leaked = allocated_bytes().saturating_sub(allocated);

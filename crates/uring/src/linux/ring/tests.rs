@@ -37,8 +37,8 @@ fn extents(count: usize, length: u64) -> Vec<Extent> {
     (0..count).map(extent).collect()
 }
 
-fn ring() -> Option<Ring> {
-    Ring::start(LIMITS)
+fn ring_with(limits: Limits) -> Option<Ring> {
+    Ring::start(limits)
         .inspect_err(|error| {
             assert!(std::env::var_os("CI").is_none(), "no ring: {error}");
             eprintln!("skipped: no ring: {error}");
@@ -76,7 +76,7 @@ fn play(scheduler: &mut Scheduler, read: scheduler::Read, result: i32) -> Option
 
 #[test]
 fn a_stuck_request_holds_up_no_other() {
-    let Some(ring) = ring() else { return };
+    let Some(ring) = ring_with(LIMITS) else { return };
     let counters = Arc::default();
     let (stuck_file, mut writer) = pipe();
     // More reads than the ring has entries.
@@ -94,7 +94,7 @@ fn a_stuck_request_holds_up_no_other() {
 
 #[test]
 fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
-    let Some(ring) = ring() else { return };
+    let Some(ring) = ring_with(LIMITS) else { return };
     let counters = Arc::<Counters>::default();
     let (file, _writer) = pipe();
     let mut stuck = Box::pin(ring.fill(&file, extents(20, 1), &counters));
@@ -106,6 +106,36 @@ fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
     assert_eq!(Arc::strong_count(&file), 2, "the driver keeps the file");
     drop(ring);
     assert_eq!(Arc::strong_count(&file), 1);
+}
+
+/// A read from an empty pipe is certain to be in the kernel when it is dropped.
+#[test]
+fn the_kernel_never_writes_to_the_freed_buffer_of_a_dropped_read() {
+    const BURST: usize = 200;
+    const CANARY: [u8; 64] = [0xa5; 64];
+    let limits = Limits { reads: BURST, bytes: 64 << 20 };
+    let Some(ring) = ring_with(limits) else { return };
+    let counters = Arc::<Counters>::default();
+    let (file, mut writer) = pipe();
+    for total in (BURST as u64..=100_000).step_by(BURST) {
+        let read = |_| Box::pin(ring.fill(&file, extents(1, CANARY.len() as u64), &counters));
+        let mut reads: Vec<_> = (0..BURST).map(read).collect();
+        assert!(reads.iter_mut().all(|read| read.now_or_never().is_none()));
+        while counters.snapshot().submissions < total {
+            thread::yield_now();
+        }
+        drop(reads);
+
+        // The allocator would give these the buffers, had they been freed.
+        let canaries = vec![CANARY.to_vec(); BURST];
+        writer.write_all(&[0; BURST * CANARY.len()]).unwrap();
+        while counters.snapshot().ring_reads < total {
+            thread::yield_now();
+        }
+        assert!(canaries.iter().all(|canary| *canary == CANARY));
+    }
+    drop(ring);
+    assert_eq!(Arc::strong_count(&file), 1, "every request was freed");
 }
 
 #[test]
