@@ -8,9 +8,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::pin::pin;
 
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, future};
+use futures::{Stream, StreamExt, TryStreamExt, future};
 use object_store::path::{self, Path};
 use object_store::{ListResult, ObjectMeta, Result};
 
@@ -33,7 +34,42 @@ pub(super) fn recursive(
     prefix: Path,
     offset: Option<Path>,
 ) -> BoxStream<'static, Result<ObjectMeta>> {
-    let walk = Walk { root: Some((directory, prefix)), stack: Vec::new(), offset };
+    let walk = Walk { root: Some((directory, prefix)), stack: Vec::new(), descend: true, offset };
+    let objects = run(walk).try_filter_map(|listed| match listed {
+        Listed::Object(meta) => future::ok(Some(meta)),
+        Listed::Directory(_) => future::ok(None),
+    });
+    objects.boxed()
+}
+
+/// The files and subdirectories of `directory`.
+pub(super) async fn one_level(directory: PathBuf, prefix: Path) -> Result<ListResult> {
+    let root = Some((directory, prefix));
+    let mut entries = pin!(run(Walk { root, stack: Vec::new(), descend: false, offset: None }));
+    let mut result = ListResult { common_prefixes: Vec::new(), objects: Vec::new() };
+    while let Some(listed) = entries.try_next().await? {
+        match listed {
+            Listed::Object(meta) => result.objects.push(meta),
+            Listed::Directory(location) => result.common_prefixes.push(location),
+        }
+    }
+    result.common_prefixes.sort_unstable();
+    Ok(result)
+}
+
+enum Listed {
+    Object(ObjectMeta),
+    /// One that the walk did not descend into.
+    Directory(Path),
+}
+
+enum Found {
+    Examined(Result<Listed>),
+    Deferred(DirEntry, Path),
+}
+
+/// Walks a batch at a time on the blocking pool. An error is the last item.
+fn run(walk: Walk) -> impl Stream<Item = Result<Listed>> {
     stream::unfold(Some(walk), |walk| async move {
         let mut walk = walk?;
         let job = blocking::run(move || {
@@ -47,44 +83,9 @@ pub(super) fn recursive(
     .map(examine_batch)
     .buffered(PARALLEL_BATCHES)
     .flat_map(stream::iter)
-    // The first error ends the listing.
-    .scan(false, |failed, item: Result<ObjectMeta>| {
-        let ended = std::mem::replace(failed, item.is_err());
-        future::ready((!ended).then_some(item))
-    })
-    .fuse()
-    .boxed()
 }
 
-/// The files and subdirectories of `directory`.
-pub(super) fn one_level(directory: PathBuf, prefix: Path) -> Result<ListResult> {
-    let mut result = ListResult { common_prefixes: Vec::new(), objects: Vec::new() };
-    let Some(mut level) = Level::open_root(directory, prefix)? else {
-        return Ok(result);
-    };
-    while let Some(entry) = level.next_entry()? {
-        let Some(kind) = Kind::of(&entry, std::slice::from_ref(&level))? else {
-            continue;
-        };
-        let location = parse_location(level.child(&entry))?;
-        match kind {
-            Kind::Directory => result.common_prefixes.push(location),
-            Kind::Other(_) | Kind::File(_) if is_hidden(&location) => {}
-            Kind::Other(target) | Kind::File(target) => {
-                result.objects.extend(examine(&entry, target, location));
-            }
-        }
-    }
-    result.common_prefixes.sort_unstable();
-    Ok(result)
-}
-
-enum Found {
-    Examined(Result<ObjectMeta>),
-    Deferred(DirEntry, Path),
-}
-
-async fn examine_batch(batch: Vec<Found>) -> Vec<Result<ObjectMeta>> {
+async fn examine_batch(batch: Vec<Found>) -> Vec<Result<Listed>> {
     let any_deferred = batch.iter().any(|f| matches!(f, Found::Deferred(..)));
     let finish = move || {
         let examined = batch.into_iter().filter_map(|found| match found {
@@ -101,9 +102,9 @@ async fn examine_batch(batch: Vec<Found>) -> Vec<Result<ObjectMeta>> {
 }
 
 /// `None` if the file has gone since its directory was read.
-fn examine(entry: &DirEntry, target: Option<Metadata>, location: Path) -> Option<ObjectMeta> {
+fn examine(entry: &DirEntry, target: Option<Metadata>, location: Path) -> Option<Listed> {
     let metadata = target.or_else(|| entry.metadata().ok())?;
-    Some(object_meta(location, &metadata))
+    Some(Listed::Object(object_meta(location, &metadata)))
 }
 
 /// A depth-first walk.
@@ -111,6 +112,7 @@ struct Walk {
     /// Until the first job opens it.
     root: Option<(PathBuf, Path)>,
     stack: Vec<Level>,
+    descend: bool,
     offset: Option<Path>,
 }
 
@@ -126,26 +128,32 @@ impl Walk {
             };
             let kind = Kind::of(&entry, &self.stack)?;
             let level = &mut self.stack[depth];
-            match kind {
-                Some(Kind::Directory) => {
+            let target = match kind {
+                Some(Kind::Directory) if self.descend => {
                     let child = Level::open(entry.path(), level.child(&entry))?;
                     self.stack.extend(child);
+                    continue;
                 }
-                Some(Kind::File(target)) => {
+                Some(Kind::Directory) => {
                     let location = parse_location(level.child(&entry))?;
-                    let passed = self.offset.as_ref().is_some_and(|o| location <= *o);
-                    if passed || is_hidden(&location) {
-                        continue;
-                    }
-                    level.files += 1;
-                    if target.is_none() && level.files > EAGER_FILES {
-                        return Ok(Some(Found::Deferred(entry, location)));
-                    }
-                    if let Some(meta) = examine(&entry, target, location) {
-                        return Ok(Some(Found::Examined(Ok(meta))));
-                    }
+                    return Ok(Some(Found::Examined(Ok(Listed::Directory(location)))));
                 }
-                Some(Kind::Other(_)) | None => {}
+                Some(Kind::File(target)) => target,
+                // `LocalFileSystem` shows pipes and devices in one kind of listing only.
+                Some(Kind::Other(target)) if !self.descend => target,
+                Some(Kind::Other(_)) | None => continue,
+            };
+            let location = parse_location(level.child(&entry))?;
+            let passed = self.offset.as_ref().is_some_and(|offset| location <= *offset);
+            if passed || location.filename().is_some_and(is_staged_upload) {
+                continue;
+            }
+            level.files += 1;
+            if target.is_none() && level.files > EAGER_FILES {
+                return Ok(Some(Found::Deferred(entry, location)));
+            }
+            if let Some(listed) = examine(&entry, target, location) {
+                return Ok(Some(Found::Examined(Ok(listed))));
             }
         }
         Ok(None)
@@ -269,8 +277,4 @@ fn parse_location(location: OsString) -> Result<Path, path::Error> {
             Err(path::Error::NonUnicode { path: location.to_string_lossy().into_owned(), source })
         }
     }
-}
-
-fn is_hidden(location: &Path) -> bool {
-    location.filename().is_some_and(is_staged_upload)
 }

@@ -1,7 +1,9 @@
-//! The Linux reader: chooses how each call opens its file and gets its bytes.
+//! The Linux reader: answers each kind of call from the modules below.
 
 mod blocking;
+mod chunks;
 mod extent;
+mod fetch;
 mod file;
 mod inline;
 mod list;
@@ -26,26 +28,19 @@ use object_store::{
     Result,
 };
 
-use self::extent::Extent;
-use self::file::OpenFile;
+use self::fetch::Sources;
 use self::opener::{Opener, Pipes};
 use self::paths::Paths;
 use self::plan::Plan;
-use self::ring::LazyRing;
 use crate::counters::Counters;
 use crate::error::Error;
 use crate::{Backend, UringOptions};
 
-/// A `get` up to this size yields one chunk, which `GetResult::bytes` returns without a copy.
-const SINGLE_CHUNK_BYTES: u64 = 16 << 20;
-/// The chunks of a longer `get`.
-const STREAM_CHUNK_BYTES: u64 = 1 << 20;
-
 pub(crate) struct Reader {
     paths: Paths,
     opener: Arc<Opener>,
-    ring: LazyRing,
-    options: UringOptions,
+    sources: Arc<Sources>,
+    file_payloads: bool,
 }
 
 impl Reader {
@@ -53,8 +48,8 @@ impl Reader {
         Self {
             paths: Paths::new(local),
             opener: Arc::new(Opener::new(&options)),
-            ring: LazyRing::new(&options),
-            options,
+            sources: Arc::new(Sources::new(&options)),
+            file_payloads: options.file_payloads,
         }
     }
 
@@ -63,7 +58,7 @@ impl Reader {
     }
 
     pub(crate) fn backend(&self) -> Backend {
-        match self.ring.get() {
+        match self.sources.ring.get() {
             Ok(_) => Backend::IoUring,
             Err(reason) => Backend::Fallback { reason: reason.into() },
         }
@@ -75,13 +70,13 @@ impl Reader {
     }
 
     pub(crate) async fn get(
-        self: &Arc<Self>,
+        &self,
         location: &Path,
         options: GetOptions,
         counters: &Arc<Counters>,
     ) -> Result<GetResult> {
         let whole = options.range.is_none() && !options.head;
-        let file = if whole && self.options.file_payloads {
+        let file = if whole && self.file_payloads {
             None
         } else {
             let pipes = if whole { Pipes::Await } else { Pipes::Skip };
@@ -110,7 +105,7 @@ impl Reader {
             })?,
         };
         let payload = if file.metadata().is_file() {
-            GetResultPayload::Stream(self.stream(file, range.clone(), counters))
+            GetResultPayload::Stream(chunks::stream(&self.sources, file, range.clone(), counters))
         } else {
             // A pipe or a device has no size to stream up to.
             let duplicate = file.duplicate().map_err(|error| file.read_error(error))?;
@@ -128,8 +123,8 @@ impl Reader {
         let opening = self.opener.open(&self.paths, location, Pipes::Skip, counters);
         match opening.await? {
             Some(file) if file.metadata().is_file() => {
-                let (plan, extents) = Plan::new(&file, ranges)?;
-                Ok(plan.cut(self.fill(&file, extents, counters).await?))
+                let fetch = self.sources.start(&file, ranges, counters).await?;
+                fetch.finish(&file, counters).await
             }
             Some(_) => {
                 counters.fallbacks.add(1);
@@ -167,57 +162,6 @@ impl Reader {
     pub(crate) async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
         let prefix = prefix.cloned().unwrap_or_default();
         let directory = self.paths.directory(&prefix)?;
-        blocking::run(move || list::one_level(directory, prefix)).await
-    }
-
-    /// Reads `range` as it is polled.
-    fn stream(
-        self: &Arc<Self>,
-        file: Arc<OpenFile>,
-        range: Range<u64>,
-        counters: &Arc<Counters>,
-    ) -> BoxStream<'static, Result<Bytes>> {
-        let chunk_bytes = match range.end - range.start {
-            ..=SINGLE_CHUNK_BYTES => SINGLE_CHUNK_BYTES,
-            _ => STREAM_CHUNK_BYTES,
-        };
-        let source = (Arc::clone(self), file, Arc::clone(counters));
-        stream::try_unfold((source, range), move |(source, rest)| async move {
-            if rest.is_empty() {
-                return Ok(None);
-            }
-            let (reader, file, counters) = &source;
-            let end = rest.end.min(rest.start + chunk_bytes);
-            let (plan, extents) = Plan::new(file, std::slice::from_ref(&(rest.start..end)))?;
-            let chunk = plan.cut(reader.fill(file, extents, counters).await?).pop();
-            Ok(chunk.map(|chunk| (chunk, (source, end..rest.end))))
-        })
-        .boxed()
-    }
-
-    /// Fills `extents` from the page cache as far as possible, and then by waiting for I/O.
-    async fn fill(
-        &self,
-        file: &Arc<OpenFile>,
-        mut extents: Vec<Extent>,
-        counters: &Arc<Counters>,
-    ) -> Result<Vec<Extent>> {
-        if self.options.inline_reads && !file.is_direct() {
-            inline::fill(file, &mut extents, counters).await;
-        }
-        if extents.iter().all(Extent::is_full) {
-            return Ok(extents);
-        }
-        match self.ring.get() {
-            Ok(ring) => {
-                let filled = ring.fill(file, extents, counters).await;
-                Ok(filled.map_err(|error| file.read_error(error))?)
-            }
-            Err(_) => {
-                counters.fallbacks.add(1);
-                let file = Arc::clone(file);
-                blocking::run(move || blocking::fill(&file, extents)).await
-            }
-        }
+        list::one_level(directory, prefix).await
     }
 }

@@ -16,7 +16,9 @@ mod scheduler;
 mod tests;
 
 use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, Once, OnceLock, mpsc};
+use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 
 use futures::channel::oneshot;
@@ -98,22 +100,35 @@ impl Ring {
         Ok(ring)
     }
 
-    /// Reads whatever `extents` still lack.
-    pub(super) async fn fill(
+    /// Starts reading whatever `extents` still lack.
+    pub(super) fn fill(
         &self,
         file: &Arc<OpenFile>,
         extents: Vec<Extent>,
         counters: &Arc<Counters>,
-    ) -> io::Result<Vec<Extent>> {
-        file.make_blocking()?;
+    ) -> Filling {
         let (reply, answer) = oneshot::channel();
-        self.inbox.send(Request {
-            file: Arc::clone(file),
-            extents,
-            counters: Arc::clone(counters),
-            reply,
-        });
-        answer.await.map_err(|_| io::Error::other(STOPPED))?
+        match file.make_blocking() {
+            Ok(()) => {
+                let (file, counters) = (Arc::clone(file), Arc::clone(counters));
+                self.inbox.send(Request { file, extents, counters, reply });
+            }
+            Err(error) => drop(reply.send(Err(error))),
+        }
+        Filling(answer)
+    }
+}
+
+/// A request that the ring works on whether or not this is polled. Dropping it cancels the
+/// reads that have not started.
+pub(super) struct Filling(oneshot::Receiver<io::Result<Vec<Extent>>>);
+
+impl Future for Filling {
+    type Output = io::Result<Vec<Extent>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = Pin::new(&mut self.0).poll(context);
+        answer.map(|answer| answer.unwrap_or_else(|_| Err(io::Error::other(STOPPED))))
     }
 }
 

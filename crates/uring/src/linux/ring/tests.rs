@@ -80,7 +80,7 @@ fn a_stuck_request_holds_up_no_other() {
     let counters = Arc::default();
     let (stuck_file, mut writer) = pipe();
     // More reads than the ring has entries.
-    let mut stuck = Box::pin(ring.fill(&stuck_file, extents(20, 1), &counters));
+    let mut stuck = ring.fill(&stuck_file, extents(20, 1), &counters);
     assert!((&mut stuck).now_or_never().is_none());
 
     let mut quick = block_on(ring.fill(&file_of(b"quick"), extents(1, 5), &counters)).unwrap();
@@ -97,7 +97,7 @@ fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
     let Some(ring) = ring_with(LIMITS) else { return };
     let counters = Arc::<Counters>::default();
     let (file, _writer) = pipe();
-    let mut stuck = Box::pin(ring.fill(&file, extents(20, 1), &counters));
+    let mut stuck = ring.fill(&file, extents(20, 1), &counters);
     assert!((&mut stuck).now_or_never().is_none());
     // Requests are served in order, so the stuck reads are in the kernel after this one.
     block_on(ring.fill(&file_of(b"x"), extents(1, 1), &counters)).unwrap();
@@ -118,7 +118,7 @@ fn the_kernel_never_writes_to_the_freed_buffer_of_a_dropped_read() {
     let counters = Arc::<Counters>::default();
     let (file, mut writer) = pipe();
     for total in (BURST as u64..=100_000).step_by(BURST) {
-        let read = |_| Box::pin(ring.fill(&file, extents(1, CANARY.len() as u64), &counters));
+        let read = |_| ring.fill(&file, extents(1, CANARY.len() as u64), &counters);
         let mut reads: Vec<_> = (0..BURST).map(read).collect();
         assert!(reads.iter_mut().all(|read| read.now_or_never().is_none()));
         while counters.snapshot().submissions < total {
