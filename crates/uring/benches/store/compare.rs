@@ -8,6 +8,7 @@ use datafusion_fastscan_uring::{IoUringObjectStore, RingMode, UringOptions};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use rand::{SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use tokio::runtime::Runtime;
 
 use crate::Result;
@@ -79,13 +80,16 @@ fn measure(
     let root = Path::from_filesystem_path(data.root())?;
     let mut times = vec![Times::new(); stores.len()];
     let mut fio = [Times::new(), Times::new()];
+    let mut order: Vec<_> = (0..stores.len()).collect();
+    let mut random = SmallRng::seed_from_u64(0);
     data.warm()?;
     for round in 0..ROUNDS {
         let plans: Vec<Arc<[Call]>> =
             (0..shape.callers()).map(|caller| shape.plan(&root, caller, round).into()).collect();
         let mut amounts = Vec::new();
-        // Each store takes its turn at going first.
-        for index in (0..stores.len()).map(|turn| (turn + round) % stores.len()) {
+        // A store's time depends a little on which one ran before it.
+        order.shuffle(&mut random);
+        for &index in &order {
             if shape.is_uncached() {
                 data.evict()?;
             }

@@ -6,6 +6,7 @@ mod extent;
 mod fetch;
 mod file;
 mod inline;
+mod kept;
 mod list;
 mod metadata;
 mod mounts;

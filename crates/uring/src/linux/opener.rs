@@ -3,6 +3,7 @@
 //! In order of cost: a kept file that one `stat` shows to be current; an open that the kernel
 //! can answer from its caches; an open on the blocking pool.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -11,13 +12,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use object_store::Result;
 use object_store::path::Path;
-use quick_cache::sync::Cache;
+use parking_lot::RwLock;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::file::{OpenFile, Ticket};
-use super::metadata::same_version;
+use super::kept::KeptFiles;
 use super::mounts::{Mounts, Storage};
 use super::paths::Paths;
 use super::{blocking, inline};
@@ -25,6 +26,7 @@ use crate::UringOptions;
 use crate::counters::Counters;
 use crate::error::Error;
 
+const MAX_KEPT_FILES: usize = 65_536;
 const MAX_REMOTE_DIRECTORIES: usize = 1024;
 
 /// What to do should the path turn out to be a named pipe.
@@ -36,12 +38,12 @@ pub(super) enum Pipes {
 }
 
 pub(super) struct Opener {
-    kept: Option<Cache<Path, Arc<OpenFile>>>,
+    kept: KeptFiles,
     /// The descriptors that all stores together may hold. Idle files get half of them.
     descriptor_budget: usize,
     mounts: Mounts,
     /// Directories where an open may wait for a server even though the path is cached.
-    remote_directories: Cache<PathBuf, ()>,
+    remote_directories: RwLock<HashSet<PathBuf>>,
     any_remote: AtomicBool,
     direct_io: bool,
 }
@@ -50,12 +52,12 @@ impl Opener {
     pub(super) fn new(options: &UringOptions) -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let descriptor_budget = usize::try_from(limit / 4).unwrap_or(usize::MAX);
-        let capacity = options.max_open_files.min(descriptor_budget / 2);
+        let capacity = options.max_open_files.min(descriptor_budget / 2).min(MAX_KEPT_FILES);
         Self {
-            kept: (capacity > 0).then(|| Cache::new(capacity)),
+            kept: KeptFiles::new(capacity),
             descriptor_budget,
             mounts: Mounts::default(),
-            remote_directories: Cache::new(MAX_REMOTE_DIRECTORIES),
+            remote_directories: RwLock::default(),
             any_remote: AtomicBool::new(false),
             direct_io: options.direct_io,
         }
@@ -70,7 +72,7 @@ impl Opener {
         counters: &Counters,
     ) -> Result<Option<Arc<OpenFile>>> {
         inline::take_turn().await;
-        if let Some(file) = self.current(location) {
+        if let Some(file) = self.kept.current(location) {
             counters.file_cache_hits.add(1);
             return Ok(Some(file));
         }
@@ -85,6 +87,7 @@ impl Opener {
             Pipes::Skip => self.open_without_waiting(&path),
             Pipes::Await => None,
         };
+        let slow_to_open = opened.is_none();
         let file = Arc::new(match opened {
             Some(file) => OpenFile::new(file, path, ticket, &self.mounts, self.direct_io)?,
             None => {
@@ -96,15 +99,9 @@ impl Opener {
 
         if file.storage() == Storage::Remote {
             // Never kept: only a fresh open is sure to see another machine's writes.
-            if let Some(directory) = file.path().parent() {
-                self.remote_directories.insert(directory.into(), ());
-                self.any_remote.store(true, Ordering::Relaxed);
-            }
-        } else if let Some(kept) = &self.kept
-            && room_to_keep
-            && file.metadata().is_file()
-        {
-            kept.insert(location.clone(), Arc::clone(&file));
+            self.remember_remote(file.path());
+        } else if room_to_keep && file.metadata().is_file() {
+            self.kept.offer(location, &file, slow_to_open);
         }
         Ok(Some(file))
     }
@@ -115,27 +112,23 @@ impl Opener {
     }
 
     pub(super) fn close(&self, location: &Path) {
-        if let Some(kept) = &self.kept {
-            kept.remove(location);
-        }
+        self.kept.remove(location);
     }
 
-    fn current(&self, location: &Path) -> Option<Arc<OpenFile>> {
-        let file = self.kept.as_ref()?.get(location)?;
-        // The open file pins its inode, so no replacement can have the same number. It also
-        // pins the directory entries above it, so this `stat` needs no disk.
-        if std::fs::metadata(file.path()).is_ok_and(|now| same_version(&now, file.metadata())) {
-            return Some(file);
+    fn remember_remote(&self, path: &std::path::Path) {
+        let mut directories = self.remote_directories.write();
+        if directories.len() >= MAX_REMOTE_DIRECTORIES {
+            directories.clear();
         }
-        self.close(location);
-        None
+        directories.extend(path.parent().map(PathBuf::from));
+        self.any_remote.store(true, Ordering::Relaxed);
     }
 
     /// Every failure is left for the waiting open to report or overcome: an uncached path,
     /// a kernel before 5.12, a sandbox that refuses `openat2`, a missing file.
     fn open_without_waiting(&self, path: &std::path::Path) -> Option<File> {
         if self.any_remote.load(Ordering::Relaxed)
-            && self.remote_directories.get(path.parent()?).is_some()
+            && self.remote_directories.read().contains(path.parent()?)
         {
             return None;
         }
@@ -145,13 +138,11 @@ impl Opener {
     }
 
     fn open_waiting(&self, path: PathBuf, ticket: Ticket) -> Result<OpenFile> {
-        let opened = File::open(&path).or_else(|error| match &self.kept {
-            Some(kept) if is_out_of_descriptors(&error) => {
-                kept.clear();
-                File::open(&path)
-            }
-            _ => Err(error),
-        });
+        let mut opened = File::open(&path);
+        if opened.as_ref().is_err_and(is_out_of_descriptors) {
+            self.kept.clear();
+            opened = File::open(&path);
+        }
         let file = match opened {
             Ok(file) => OpenFile::new(file, path, ticket, &self.mounts, self.direct_io),
             Err(source) => Err(Error::Open { path, source }),

@@ -13,6 +13,13 @@ async fn read(store: &dyn ObjectStore, name: &str) -> object_store::Result<bytes
     store.get_range(&name.into(), 0..100).await
 }
 
+/// Reads twice, which gets the file kept.
+async fn read_and_keep(store: &dyn ObjectStore, name: &str) -> bytes::Bytes {
+    let first = read(store, name).await.unwrap();
+    assert_eq!(read(store, name).await.unwrap(), first);
+    first
+}
+
 fn limit_descriptors(limit: u64) {
     let limits = Rlimit { current: Some(limit), ..getrlimit(Resource::Nofile) };
     setrlimit(Resource::Nofile, limits).unwrap();
@@ -30,7 +37,7 @@ async fn change_a_path_in_every_way() {
     let store = fixture.store(<_>::default());
     let rename = |from, to| fs::rename(fixture.path(from), fixture.path(to)).unwrap();
     let expect = async |content: &str| {
-        assert_eq!(read(&store, "link/data").await.unwrap(), content);
+        assert_eq!(read_and_keep(&store, "link/data").await, content);
         let hits = store.counters().file_cache_hits;
         assert_eq!(read(&store, "link/data").await.unwrap(), content);
         assert_eq!(store.counters().file_cache_hits, hits + 1);
@@ -74,14 +81,14 @@ fn kept_files_are_bounded_and_closed() {
         let idle = open_descriptors();
 
         let path = fixture.write("deleted", "x");
-        runtime.block_on(read(&store, "deleted")).unwrap();
+        runtime.block_on(read_and_keep(&store, "deleted"));
         assert_eq!(open_descriptors(), idle + 1);
         runtime.block_on(store.delete(&path)).unwrap();
         assert_eq!(open_descriptors(), idle);
 
         for name in (0..500).map(|index| index.to_string()) {
             fixture.write(&name, &name);
-            assert_eq!(runtime.block_on(read(&store, &name)).unwrap(), name);
+            assert_eq!(runtime.block_on(read_and_keep(&store, &name)), name);
         }
         assert!((idle + 1..=idle + 32).contains(&open_descriptors()));
         drop(store);
@@ -116,7 +123,7 @@ fn kept_files_make_way_when_descriptors_run_out() {
         let store = fixture.store(<_>::default());
         fixture.write("first", "first");
         fixture.write("second", "second");
-        runtime.block_on(read(&store, "first")).unwrap();
+        runtime.block_on(read_and_keep(&store, "first"));
 
         let hoard: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
         assert_eq!(runtime.block_on(read(&store, "second")).unwrap(), "second");
