@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use object_store::Result;
 
+use super::blocking;
 use super::extent::Extent;
 use super::file::OpenFile;
+use super::inline::{self, Outcome};
 use super::plan::Plan;
 use super::ring::{Filling, LazyRing};
-use super::{blocking, inline};
 use crate::UringOptions;
 use crate::counters::Counters;
 
@@ -33,15 +34,21 @@ impl Sources {
         counters: &Arc<Counters>,
     ) -> Result<Fetch> {
         let (plan, mut extents) = Plan::new(file, ranges)?;
-        if self.inline_reads && !file.is_direct() {
-            inline::fill(file, &mut extents, counters).await;
-        }
-        let state = if extents.iter().all(Extent::is_full) {
-            State::Full(extents)
-        } else if let Ok(ring) = self.ring.get() {
-            State::OnRing(ring.fill(file, extents, counters))
+        let outcome = if extents.is_empty() {
+            Outcome::Full
+        } else if self.inline_reads && !file.is_direct() {
+            inline::fill(file, &mut extents, counters).await
         } else {
-            State::ForPool(extents)
+            Outcome::Missed
+        };
+        let state = match outcome {
+            Outcome::Full => State::Full(extents),
+            Outcome::Missed => match self.ring.get() {
+                Ok(ring) => State::OnRing(ring.fill(file, extents, counters)),
+                Err(_) => State::ForPool(extents),
+            },
+            // The ring would pass each read on to a kernel thread: two hops to the pool's one.
+            Outcome::Unsupported => State::ForPool(extents),
         };
         Ok(Fetch { plan, state })
     }

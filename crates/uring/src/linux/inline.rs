@@ -20,33 +20,47 @@ thread_local! {
     static SPENT: Cell<usize> = const { Cell::new(0) };
 }
 
+/// How far [`fill`] got.
+pub(super) enum Outcome {
+    Full,
+    Missed,
+    /// The file system lacks `RWF_NOWAIT`.
+    Unsupported,
+}
+
 /// Fills `extents` in order, up to the first byte that is not cached.
 ///
 /// Trying the later extents would cost the runtime dearly when they miss too, because each
 /// miss starts its own I/O from this thread. The ring starts them as one batch.
-pub(super) async fn fill(file: &OpenFile, extents: &mut [Extent], counters: &Counters) {
+pub(super) async fn fill(file: &OpenFile, extents: &mut [Extent], counters: &Counters) -> Outcome {
     // tmpfs refuses `RWF_NOWAIT`, but has no device to wait for.
     let wait = match file.storage() {
         Storage::Memory => Wait::Yes,
         Storage::Disk | Storage::Remote => Wait::No,
     };
-    let (mut reads, mut bytes) = (0, 0);
+    let (mut reads, mut bytes, mut outcome) = (0, 0, Outcome::Full);
     'extents: for extent in extents {
         while !extent.is_full() {
             take_turn().await;
-            // Errors and the end of the file are left for the waiting read to meet again:
-            // here they may only mean that the kernel or the file system lacks `RWF_NOWAIT`.
-            let count = extent.read_more(file, BYTES_PER_TURN, wait).unwrap_or(0);
-            SPENT.set(SPENT.get() + count);
-            if count == 0 {
-                break 'extents;
+            match extent.read_more(file, BYTES_PER_TURN, wait) {
+                Ok(count @ 1..) => {
+                    SPENT.set(SPENT.get() + count);
+                    reads += 1;
+                    bytes += count;
+                    continue;
+                }
+                Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+                    outcome = Outcome::Unsupported;
+                }
+                // A real error, or the end of the file, is met again by the waiting read.
+                _ => outcome = Outcome::Missed,
             }
-            reads += 1;
-            bytes += count;
+            break 'extents;
         }
     }
     counters.inline_reads.add(reads);
     counters.inline_bytes.add(bytes);
+    outcome
 }
 
 /// Accounts for a system call, first yielding if this thread has had its turn.

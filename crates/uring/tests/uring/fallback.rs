@@ -9,10 +9,10 @@ use object_store::ObjectStore;
 
 use crate::support::{Fixture, in_own_process, ring_only, ring_threads, runtime};
 
-/// Makes `call` fail with `EPERM` in this thread and those it starts.
-fn refuse(call: libc::c_long) {
+/// Makes `call` fail with `errno` in this thread and those it starts.
+fn refuse(call: libc::c_long, errno: i32) {
     let instruction = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    let refusal = libc::SECCOMP_RET_ERRNO | errno as u32;
     let mut filter = [
         instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         instruction(libc::BPF_JMP | libc::BPF_JEQ, 1, call as u32),
@@ -56,7 +56,7 @@ fn assert_falls_back_without(call: libc::c_long) {
     static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
     log::set_logger(&WARNINGS).unwrap();
     log::set_max_level(log::LevelFilter::Warn);
-    refuse(call);
+    refuse(call, libc::EPERM);
 
     let fixture = Fixture::new();
     for _ in 0..2 {
@@ -93,13 +93,24 @@ fn when_entering_is_refused() {
 #[test]
 fn without_non_blocking_opens_and_reads() {
     in_own_process("fallback::without_non_blocking_opens_and_reads", || {
-        refuse(libc::SYS_openat2);
-        refuse(libc::SYS_preadv2);
+        refuse(libc::SYS_openat2, libc::ENOSYS);
+        refuse(libc::SYS_preadv2, libc::ENOSYS);
         let fixture = Fixture::new();
         let store = fixture.store(<_>::default());
         assert_readable(&fixture, &store);
         let counters = store.counters();
         assert_eq!(counters.inline_reads, 0);
         assert_eq!(counters.ring_reads + counters.fallbacks, 1);
+    });
+}
+
+#[test]
+fn on_a_file_system_without_nowait() {
+    in_own_process("fallback::on_a_file_system_without_nowait", || {
+        refuse(libc::SYS_preadv2, libc::EOPNOTSUPP);
+        let fixture = Fixture::new();
+        let store = fixture.store(<_>::default());
+        assert_readable(&fixture, &store);
+        assert_eq!(store.counters().fallbacks, 1);
     });
 }

@@ -65,7 +65,7 @@ async fn cached_ranges_are_read_inline_and_neighbours_together() {
 
 #[tokio::test]
 async fn uncached_ranges_go_to_the_ring() {
-    if !has_ring() {
+    if !has_ring() || !Fixture::new().has_nowait() {
         return;
     }
     let (fixture, content) = (Fixture::new(), random_bytes(8 << 20));
@@ -119,7 +119,7 @@ async fn a_long_cached_read_yields_to_other_tasks() {
 }
 
 #[tokio::test]
-async fn a_file_system_without_nowait_is_read() {
+async fn tmpfs_is_read_inline() {
     let (fixture, content) = (Fixture::under("/dev/shm"), random_bytes(100_000));
     fixture.write("data", &content);
     let stores = fixture.stores();

@@ -59,7 +59,7 @@ async fn queries_read_through_the_store_and_count_per_session() {
     }
     let used = "SELECT inline_reads + ring_reads > 0 FROM fastscan_io()";
     assert_eq!(row(&idle, used).await, ["false"]);
-    if has_ring() {
+    if has_ring() && fixture.has_nowait() {
         assert_eq!(row(&session, used).await, ["true"]);
         let backend = "SELECT backend, fallback_reason IS NULL FROM fastscan_io()";
         assert_eq!(row(&session, backend).await, ["io_uring", "true"]);
