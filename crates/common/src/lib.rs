@@ -1,0 +1,19 @@
+//! What the datafusion-fastscan plug-ins share.
+//!
+//! Users need [`FastscanOptions`], [`ColumnPath`] and [`AccessTree`], which the plug-ins
+//! re-export. The hidden modules connect the plug-ins to each other and are not stable API.
+
+mod access;
+mod options;
+mod path;
+
+#[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
+pub mod pruning;
+#[doc(hidden)]
+pub mod session;
+
+pub use access::{AccessTree, ResolvedAccess, leaf_count};
+pub use options::{FastscanOptions, RowFilterMode, parse_size};
+pub use path::ColumnPath;

@@ -1,0 +1,163 @@
+//! The `fastscan.*` settings.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::LazyLock;
+
+use datafusion::common::{Result, config_datafusion_err, config_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+
+const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
+
+/// The settings of all plug-ins, changed with `SET fastscan.<name> = <value>`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FastscanOptions {
+    /// `false` turns every rule off, so that queries are planned as in stock DataFusion.
+    pub enabled: bool,
+    /// The most bytes that the footer cache holds.
+    pub footer_cache_size: usize,
+    /// The most bytes that cached listings and file statistics hold.
+    pub statistics_cache_size: usize,
+    /// When a scan evaluates its filter before it decodes the other columns.
+    pub row_filter: RowFilterMode,
+}
+
+/// When a scan evaluates its filter before it decodes the other columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RowFilterMode {
+    /// While the rows seen so far show that it pays.
+    Auto,
+    /// Whenever there are other columns.
+    Always,
+    /// Never: all columns are decoded together.
+    Never,
+}
+
+impl fmt::Display for RowFilterMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Auto => "auto",
+            Self::Always => "always",
+            Self::Never => "never",
+        })
+    }
+}
+
+impl Default for FastscanOptions {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            footer_cache_size: 256 << 20,
+            statistics_cache_size: 256 << 20,
+            row_filter: RowFilterMode::Auto,
+        }
+    }
+}
+
+impl FastscanOptions {
+    /// The settings in `config`, or the defaults if it has none.
+    pub fn of(config: &ConfigOptions) -> &Self {
+        static DEFAULTS: LazyLock<FastscanOptions> = LazyLock::new(FastscanOptions::default);
+        config.extensions.get().unwrap_or(&DEFAULTS)
+    }
+}
+
+impl ConfigExtension for FastscanOptions {
+    const PREFIX: &'static str = "fastscan";
+}
+
+// Written out because `extensions_options!` lists its keys without their prefix, where
+// `SHOW fastscan.enabled` does not find them.
+impl ExtensionOptions for FastscanOptions {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let invalid =
+            |expected| config_datafusion_err!("fastscan.{key} must be {expected}, not '{value}'");
+        let size = || parse_size(value).ok_or_else(|| invalid("a size such as 512M"));
+        let word = value.trim().to_ascii_lowercase();
+        match key {
+            "enabled" => self.enabled = word.parse().map_err(|_| invalid("true or false"))?,
+            "footer_cache_size" => self.footer_cache_size = size()?,
+            "statistics_cache_size" => self.statistics_cache_size = size()?,
+            "row_filter" => {
+                self.row_filter = match word.as_str() {
+                    "auto" => RowFilterMode::Auto,
+                    "always" => RowFilterMode::Always,
+                    "never" => RowFilterMode::Never,
+                    _ => return Err(invalid("auto, always or never")),
+                }
+            }
+            _ => {
+                let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
+                return config_err!("fastscan.{key} is not one of {}", known.join(", "));
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let entry = |name: &str, value: String, description| ConfigEntry {
+            key: format!("{}.{name}", Self::PREFIX),
+            value: Some(value),
+            description,
+        };
+        vec![
+            entry(
+                "enabled",
+                self.enabled.to_string(),
+                "When false, queries are planned as in stock DataFusion",
+            ),
+            entry(
+                "footer_cache_size",
+                format_size(self.footer_cache_size),
+                "The most bytes that the Parquet footer cache holds",
+            ),
+            entry(
+                "statistics_cache_size",
+                format_size(self.statistics_cache_size),
+                "The most bytes that cached listings and file statistics hold",
+            ),
+            entry(
+                "row_filter",
+                self.row_filter.to_string(),
+                "When a scan filters before it decodes other columns: auto, always or never",
+            ),
+        ]
+    }
+}
+
+/// Reads a size such as `4096`, `64K`, `256 MB` or `1.5GiB`. Units are powers of 1,024.
+#[doc(hidden)]
+pub fn parse_size(text: &str) -> Option<usize> {
+    let text = text.trim().to_ascii_uppercase();
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[digits.len()..];
+    let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
+    let shift = match unit {
+        "" => 0,
+        _ => UNITS.iter().find(|(letter, _)| unit.chars().eq([*letter]))?.1,
+    };
+    let bytes = digits.trim().parse::<f64>().ok()? * (1u64 << shift) as f64;
+    (0.0..usize::MAX as f64).contains(&bytes).then_some(bytes as usize)
+}
+
+fn format_size(bytes: usize) -> String {
+    let bytes = bytes as u64;
+    match UNITS.iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
+        Some((letter, shift)) => format!("{}{letter}", bytes >> shift),
+        None => bytes.to_string(),
+    }
+}

@@ -1,0 +1,72 @@
+//! Registration that stays harmless when it is repeated.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{TableFunction, TableFunctionImpl};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::OptimizerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::prelude::SessionConfig;
+
+use crate::FastscanOptions;
+
+/// The builder's configuration, with the `fastscan.*` settings in it.
+pub fn config(builder: &mut SessionStateBuilder) -> &mut SessionConfig {
+    let config = builder.config().get_or_insert_default();
+    let extensions = &mut config.options_mut().extensions;
+    if extensions.get::<FastscanOptions>().is_none() {
+        extensions.insert(FastscanOptions::default());
+    }
+    config
+}
+
+/// The session's `T`, which is created on first use.
+pub fn shared<T: Default + Send + Sync + 'static>(builder: &mut SessionStateBuilder) -> Arc<T> {
+    let config = config(builder);
+    let value = config.get_extension::<T>().unwrap_or_default();
+    config.set_extension(Arc::clone(&value));
+    value
+}
+
+/// Appends `rule`, or puts it in the place of the rule with its name.
+pub fn put_physical_rule(
+    builder: &mut SessionStateBuilder,
+    rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
+) {
+    let inherited = builder.physical_optimizers().as_mut().map(|optimizer| &mut optimizer.rules);
+    if !replace(inherited, &rule, |old| old.name() == rule.name()) {
+        let added = builder.physical_optimizer_rules().get_or_insert_default();
+        if !replace(Some(added), &rule, |old| old.name() == rule.name()) {
+            added.push(rule);
+        }
+    }
+}
+
+/// Appends `rule`, or puts it in the place of the rule with its name.
+pub fn put_logical_rule(
+    builder: &mut SessionStateBuilder,
+    rule: Arc<dyn OptimizerRule + Send + Sync>,
+) {
+    let inherited = builder.optimizer().as_mut().map(|optimizer| &mut optimizer.rules);
+    if !replace(inherited, &rule, |old| old.name() == rule.name()) {
+        let added = builder.optimizer_rules().get_or_insert_default();
+        if !replace(Some(added), &rule, |old| old.name() == rule.name()) {
+            added.push(rule);
+        }
+    }
+}
+
+/// Registers a table function.
+pub fn put_table_function(
+    builder: &mut SessionStateBuilder,
+    name: &str,
+    function: Arc<dyn TableFunctionImpl>,
+) {
+    let function = Arc::new(TableFunction::new(name.to_owned(), function));
+    builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
+}
+
+fn replace<T: Clone>(list: Option<&mut Vec<T>>, new: &T, same: impl Fn(&T) -> bool) -> bool {
+    let old = list.and_then(|list| list.iter_mut().find(|old| same(old)));
+    old.map(|old| *old = new.clone()).is_some()
+}
