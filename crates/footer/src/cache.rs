@@ -1,0 +1,287 @@
+//! One byte budget for everything that is kept about footers.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion_fastscan_common::{AccessTree, FastscanOptions};
+use foldhash::fast::RandomState;
+use quick_cache::sync::Cache;
+use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
+
+use crate::identity::FileId;
+use crate::layout::LayoutKey;
+use crate::opener_metadata::ColumnUse;
+
+/// What the cache itself spends on an entry, beyond its key and value.
+const ENTRY_OVERHEAD: usize = 2 * size_of::<(Key, Entry)>() + 64;
+
+/// What an entry holds. Layouts are named by [`crate::Layout::id`].
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    /// The fields of one `ARROW:schema` value.
+    Hint(Arc<[u8]>),
+    /// A file's whole schema.
+    Layout(Arc<LayoutKey>),
+    /// Some leaves of a schema.
+    Narrowed(u64, Arc<[usize]>),
+    /// Where the parts of a file's footer lie.
+    Index(Arc<FileId>),
+    /// The chunk metadata of a remote file, which would cost a request to read again.
+    ChunkBytes(Arc<FileId>),
+    /// A file's decoded metadata for a narrowed layout.
+    Columns(Arc<FileId>, u64),
+    /// One row group's page locations, and the page statistics of some leaves.
+    Pages(Arc<FileId>, u64, usize, Arc<[usize]>),
+    /// Metadata for DataFusion's opener, given how its filter uses some leaves.
+    Opener(Arc<FileId>, u64, Arc<[(usize, ColumnUse)]>),
+    /// A built `ArrowReaderMetadata`, and the schema that was supplied for it.
+    Reader(Arc<FileId>, Arc<AccessTree>, Option<SchemaRef>),
+}
+
+impl Key {
+    fn describe(&self) -> (&'static str, Option<&Arc<FileId>>) {
+        match self {
+            Self::Hint(_) => ("arrow_schema", None),
+            Self::Layout(_) => ("schema", None),
+            Self::Narrowed(..) => ("narrowed_schema", None),
+            Self::Index(file) => ("footer_index", Some(file)),
+            Self::ChunkBytes(file) => ("footer_bytes", Some(file)),
+            Self::Columns(file, _) => ("columns", Some(file)),
+            Self::Pages(file, ..) => ("page_index", Some(file)),
+            Self::Opener(file, ..) => ("opener_metadata", Some(file)),
+            Self::Reader(file, ..) => ("reader_metadata", Some(file)),
+        }
+    }
+
+    fn heap_size(&self) -> usize {
+        let own = match self {
+            Self::Hint(bytes) => bytes.len(),
+            Self::Layout(key) => key.heap_size(),
+            Self::Narrowed(_, leaves) | Self::Pages(.., leaves) => size_of_val(leaves.as_ref()),
+            Self::Opener(.., uses) => size_of_val(uses.as_ref()),
+            _ => 0,
+        };
+        own + self.describe().1.map_or(0, |file| file.memory_size())
+    }
+}
+
+/// A value that knows the bytes that it holds and does not share with other entries.
+pub(crate) trait Weighed: Any + Send + Sync {
+    fn weight(&self) -> usize;
+}
+
+#[derive(Clone)]
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+struct Accounting;
+
+impl Weighter<Key, Entry> for Accounting {
+    fn weight(&self, _: &Key, entry: &Entry) -> u64 {
+        entry.bytes as u64
+    }
+}
+
+impl Lifecycle<Key, Entry> for Accounting {
+    /// Evicted entries, which are freed once the cache's lock is released.
+    type RequestState = Vec<(Key, Entry)>;
+
+    /// Evicting a schema that other entries hold would free nothing and hide its bytes.
+    fn is_pinned(&self, key: &Key, entry: &Entry) -> bool {
+        matches!(key, Key::Layout(_) | Key::Narrowed(..)) && Arc::strong_count(&entry.value) > 1
+    }
+
+    fn on_evict(&self, evicted: &mut Self::RequestState, key: Key, entry: Entry) {
+        evicted.push((key, entry));
+    }
+}
+
+/// One entry of a [`FooterCache`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheEntry {
+    /// What the entry holds, such as `schema` or `columns`.
+    pub kind: &'static str,
+    /// The store of the file that it describes. Schemas belong to no one file.
+    pub store: Option<String>,
+    /// The path of that file in its store.
+    pub path: Option<String>,
+    /// The bytes that it counts against the budget.
+    pub bytes: usize,
+}
+
+/// Parquet metadata for any number of stores and sessions, within one byte budget.
+///
+/// Entries are keyed by store, path and file version, so a replaced file is never served from
+/// an old entry. One large scan does not flush entries that are in regular use.
+pub struct FooterCache {
+    entries: Cache<Key, Entry, Accounting, RandomState, Accounting>,
+    /// The last `fastscan.footer_cache_size` that a session applied.
+    setting: AtomicUsize,
+    hits: AtomicU64,
+    misses: AtomicU64,
+}
+
+impl Default for FooterCache {
+    fn default() -> Self {
+        Self::new(FastscanOptions::default().footer_cache_size)
+    }
+}
+
+impl fmt::Debug for FooterCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FooterCache({} of {} bytes)", self.bytes(), self.capacity())
+    }
+}
+
+impl FooterCache {
+    /// A cache that holds at most `capacity` bytes.
+    pub fn new(capacity: usize) -> Self {
+        // One shard: several would each refuse entries that fit the whole budget.
+        let options = OptionsBuilder::new()
+            .shards(1)
+            .estimated_items_capacity(1 << 16)
+            .weight_capacity(capacity as u64)
+            .build();
+        let hasher = RandomState::default();
+        let entries = match options {
+            Ok(options) => Cache::with_options(options, Accounting, hasher, Accounting),
+            Err(_) => Cache::with(1, capacity as u64, Accounting, hasher, Accounting),
+        };
+        let setting = AtomicUsize::new(capacity);
+        Self { entries, setting, hits: AtomicU64::new(0), misses: AtomicU64::new(0) }
+    }
+
+    /// The budget, in bytes.
+    pub fn capacity(&self) -> usize {
+        self.entries.capacity() as usize
+    }
+
+    /// Changes the budget, evicting entries until they fit.
+    pub fn set_capacity(&self, capacity: usize) {
+        // Each round frees the entries that pinned the next layer of schemas.
+        for _ in 0..3 {
+            self.entries.set_capacity(capacity as u64);
+        }
+    }
+
+    /// The bytes in use.
+    pub fn bytes(&self) -> usize {
+        self.entries.weight() as usize
+    }
+
+    /// How many lookups of file metadata were answered from memory.
+    pub fn hits(&self) -> u64 {
+        self.hits.load(Ordering::Relaxed)
+    }
+
+    /// How many lookups of file metadata had to load it.
+    pub fn misses(&self) -> u64 {
+        self.misses.load(Ordering::Relaxed)
+    }
+
+    /// The current entries, in no order.
+    pub fn entries(&self) -> Vec<CacheEntry> {
+        let describe = |(key, entry): (Key, Entry)| {
+            let (kind, file) = key.describe();
+            let store = file.map(|file| file.store().to_owned());
+            let path = file.map(|file| file.meta().location.to_string());
+            CacheEntry { kind, store, path, bytes: entry.bytes }
+        };
+        self.entries.iter().map(describe).collect()
+    }
+
+    /// Drops every entry.
+    pub fn clear(&self) {
+        self.entries.clear();
+    }
+
+    /// Applies `fastscan.footer_cache_size` if it differs from the last value applied.
+    #[doc(hidden)]
+    pub fn follow(&self, config: &datafusion::config::ConfigOptions) {
+        if let Some(options) = config.extensions.get::<FastscanOptions>()
+            && self.setting.swap(options.footer_cache_size, Ordering::Relaxed)
+                != options.footer_cache_size
+        {
+            self.set_capacity(options.footer_cache_size);
+        }
+    }
+
+    pub(crate) fn get<T: Weighed>(&self, key: &Key) -> Option<Arc<T>> {
+        self.entries.get(key)?.value.downcast().ok()
+    }
+
+    pub(crate) fn insert<T: Weighed>(&self, key: Key, value: &Arc<T>) {
+        let entry = Self::entry(&key, value);
+        if entry.bytes <= self.capacity() {
+            self.entries.insert(key, entry);
+        }
+    }
+
+    /// The entry at `key`, built with `build` if need be. Concurrent callers wait for one build.
+    pub(crate) fn get_or_build<T: Weighed, E>(
+        &self,
+        key: &Key,
+        build: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let guard = match self.entries.get_value_or_guard(key, None) {
+            quick_cache::sync::GuardResult::Value(entry) => match entry.value.downcast() {
+                Ok(value) => return Ok(value),
+                Err(_) => None,
+            },
+            quick_cache::sync::GuardResult::Guard(guard) => Some(guard),
+            quick_cache::sync::GuardResult::Timeout => None,
+        };
+        let value = Arc::new(build()?);
+        let entry = Self::entry(key, &value);
+        if let Some(guard) = guard.filter(|_| entry.bytes <= self.capacity()) {
+            // It fails only if the cache was cleared meanwhile.
+            let _ = guard.insert(entry);
+        }
+        Ok(value)
+    }
+
+    /// The entry at `key`, and whether it was there. Concurrent misses run one `load`.
+    pub(crate) async fn get_or_load<T: Weighed, F>(
+        self: &Arc<Self>,
+        key: Key,
+        load: impl FnOnce() -> F,
+    ) -> Result<(Arc<T>, bool)>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        if let Some(value) = self.get(&key) {
+            self.hits.fetch_add(1, Ordering::Relaxed);
+            return Ok((value, true));
+        }
+        let (cache, load) = (Arc::clone(self), load());
+        crate::tasks::detached(async move {
+            match cache.entries.get_value_or_guard_async(&key).await {
+                Ok(entry) => {
+                    cache.hits.fetch_add(1, Ordering::Relaxed);
+                    let mismatch = |_| internal_datafusion_err!("wrong type of entry at {key:?}");
+                    Ok((entry.value.downcast().map_err(mismatch)?, true))
+                }
+                Err(guard) => {
+                    cache.misses.fetch_add(1, Ordering::Relaxed);
+                    let value = Arc::new(load.await?);
+                    let _ = guard.insert(Self::entry(&key, &value));
+                    Ok((value, false))
+                }
+            }
+        })
+        .await
+    }
+
+    fn entry<T: Weighed>(key: &Key, value: &Arc<T>) -> Entry {
+        let bytes = ENTRY_OVERHEAD + key.heap_size() + size_of::<T>() + value.weight();
+        Entry { value: Arc::clone(value) as _, bytes }
+    }
+}

@@ -1,0 +1,234 @@
+//! The Parquet file format, with schema inference through the cache.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::common::stats::Precision;
+use datafusion::common::{DataFusionError, GetExt, Result, Statistics};
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetFormatFactory};
+use datafusion::datasource::file_format::{FileFormat, FileFormatFactory, FileMeta};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSinkConfig, FileSource};
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::physical_expr::LexRequirement;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::FastscanOptions;
+use object_store::{ObjectMeta, ObjectStore};
+
+use crate::cache::FooterCache;
+use crate::footer::Footer;
+use crate::inference::infer_schema;
+use crate::store::FileStore;
+use crate::tasks::for_each_file;
+
+/// Whether a file or folder name marks something that is not data: `_SUCCESS`, a checksum, or
+/// a writer's work in progress. Partition folders such as `_day=1` are data.
+pub fn is_hidden(name: &str, is_folder: bool) -> bool {
+    const TEMPORARY: [&str; 7] =
+        [".tmp", ".temp", ".crc", ".inprogress", "._COPYING_", "~", "_$folder$"];
+    if is_folder && name.contains('=') && !name.starts_with('.') {
+        return false;
+    }
+    // object_store writes `name#1` and then renames it.
+    let staged = |(_, suffix): (&str, &str)| {
+        !suffix.is_empty() && suffix.bytes().all(|b| b.is_ascii_digit())
+    };
+    name.starts_with(['.', '_'])
+        || TEMPORARY.iter().any(|suffix| name.ends_with(suffix))
+        || (!is_folder && name.rsplit_once('#').is_some_and(staged))
+}
+
+/// The options of `format`, if it is the Parquet format and no keys are involved.
+pub fn plain_parquet_options(format: &dyn FileFormat) -> Option<&TableParquetOptions> {
+    let wrapped = format.downcast_ref::<CachingFormat>().map(|format| format.stock.as_ref());
+    let options = wrapped.unwrap_or(format).downcast_ref::<ParquetFormat>()?.options();
+    (options.crypto.file_decryption.is_none() && options.crypto.factory_id.is_none())
+        .then_some(options)
+}
+
+#[derive(Debug)]
+pub(crate) struct CachingFormatFactory {
+    pub stock: Arc<dyn FileFormatFactory>,
+    pub cache: Arc<FooterCache>,
+}
+
+impl CachingFormatFactory {
+    /// Puts the caching format first, where it wins, unless the user brought their own.
+    pub fn install(formats: &mut Vec<Arc<dyn FileFormatFactory>>, cache: &Arc<FooterCache>) {
+        let stock: Arc<dyn FileFormatFactory> = Arc::new(ParquetFormatFactory::new());
+        let position = formats.iter().position(|format| format.get_ext() == stock.get_ext());
+        let stock = match position.map(|position| &formats[position]) {
+            None => stock,
+            Some(format) if format.is::<ParquetFormatFactory>() => Arc::clone(format),
+            Some(format) => match format.downcast_ref::<Self>() {
+                Some(ours) => Arc::clone(&ours.stock),
+                None => return,
+            },
+        };
+        position.map(|position| formats.remove(position));
+        formats.insert(0, Arc::new(Self { stock, cache: Arc::clone(cache) }));
+    }
+
+    fn wrap(&self, stock: Arc<dyn FileFormat>) -> Arc<dyn FileFormat> {
+        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache) })
+    }
+}
+
+impl GetExt for CachingFormatFactory {
+    fn get_ext(&self) -> String {
+        self.stock.get_ext()
+    }
+}
+
+impl FileFormatFactory for CachingFormatFactory {
+    fn create(
+        &self,
+        session: &dyn Session,
+        options: &HashMap<String, String>,
+    ) -> Result<Arc<dyn FileFormat>> {
+        let stock = self.stock.create(session, options)?;
+        let enabled = FastscanOptions::of(session.config_options()).enabled;
+        Ok(if enabled { self.wrap(stock) } else { stock })
+    }
+
+    fn default(&self) -> Arc<dyn FileFormat> {
+        self.wrap(self.stock.default())
+    }
+}
+
+#[derive(Debug)]
+struct CachingFormat {
+    stock: Arc<dyn FileFormat>,
+    cache: Arc<FooterCache>,
+}
+
+impl CachingFormat {
+    fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
+        plain_parquet_options(self)
+            .filter(|_| FastscanOptions::of(session.config_options()).enabled)
+    }
+}
+
+/// Drops what is hidden below the deepest folder that holds all of `objects`.
+fn visible(objects: &[ObjectMeta]) -> Vec<ObjectMeta> {
+    let mut objects = objects.to_vec();
+    objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+    if let [first, .., last] = objects.as_slice() {
+        let shared =
+            first.location.parts().zip(last.location.parts()).take_while(|(a, b)| a == b).count();
+        objects.retain(|object| {
+            let names =
+                object.location.as_ref().rsplit('/').take(object.location.parts().count() - shared);
+            !names.enumerate().any(|(height, name)| is_hidden(name, height > 0))
+        });
+    }
+    objects
+}
+
+#[async_trait]
+impl FileFormat for CachingFormat {
+    fn get_ext(&self) -> String {
+        self.stock.get_ext()
+    }
+
+    fn get_ext_with_compression(&self, compression: &FileCompressionType) -> Result<String> {
+        self.stock.get_ext_with_compression(compression)
+    }
+
+    fn compression_type(&self) -> Option<FileCompressionType> {
+        self.stock.compression_type()
+    }
+
+    async fn infer_schema(
+        &self,
+        session: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        objects: &[ObjectMeta],
+    ) -> Result<SchemaRef> {
+        let Some(options) = self.options(session) else {
+            return self.stock.infer_schema(session, store, objects).await;
+        };
+        let store = FileStore::new(Arc::clone(store));
+        let listed = Arc::new((visible(objects), Arc::clone(&store), Arc::clone(&self.cache)));
+        // The listing may come from DataFusion's cache, and name files that have since changed.
+        let files = for_each_file(session, listed.0.len(), move |position| {
+            let listed = Arc::clone(&listed);
+            async move {
+                let (objects, store, cache) = listed.as_ref();
+                let current = async {
+                    let id = store.identify(&objects[position]).await?;
+                    match Footer::open(cache, store, &id).await {
+                        Err(_) if id.is_outdated() => store.current_id(&id.meta().location).await,
+                        opened => opened.map(|_| id),
+                    }
+                };
+                match current.await {
+                    Err(DataFusionError::ObjectStore(cause))
+                        if matches!(*cause, object_store::Error::NotFound { .. }) =>
+                    {
+                        Ok(None)
+                    }
+                    id => id.map(Some),
+                }
+            }
+        });
+        let files = files.await?.into_iter().flatten().collect();
+        infer_schema(session, &self.cache, &store, files, &options.global).await
+    }
+
+    /// Only the row count: statistics for every column would cost the table's whole width.
+    async fn infer_stats(
+        &self,
+        session: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        schema: SchemaRef,
+        object: &ObjectMeta,
+    ) -> Result<Statistics> {
+        if self.options(session).is_none() {
+            return self.stock.infer_stats(session, store, schema, object).await;
+        }
+        let store = FileStore::new(Arc::clone(store));
+        let footer = Footer::open(&self.cache, &store, &store.identify(object).await?).await?;
+        let rows = footer.map(|footer| Precision::Exact(footer.group_rows().sum::<u64>() as usize));
+        Ok(Statistics::new_unknown(&schema).with_num_rows(rows.unwrap_or_default()))
+    }
+
+    async fn infer_stats_and_ordering(
+        &self,
+        session: &dyn Session,
+        store: &Arc<dyn ObjectStore>,
+        schema: SchemaRef,
+        object: &ObjectMeta,
+    ) -> Result<FileMeta> {
+        match self.options(session) {
+            Some(_) => self.infer_stats(session, store, schema, object).await.map(FileMeta::new),
+            None => self.stock.infer_stats_and_ordering(session, store, schema, object).await,
+        }
+    }
+
+    async fn create_physical_plan(
+        &self,
+        session: &dyn Session,
+        scan: FileScanConfig,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.stock.create_physical_plan(session, scan).await
+    }
+
+    async fn create_writer_physical_plan(
+        &self,
+        input: Arc<dyn ExecutionPlan>,
+        session: &dyn Session,
+        sink: FileSinkConfig,
+        order: Option<LexRequirement>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.stock.create_writer_physical_plan(input, session, sink, order).await
+    }
+
+    fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {
+        self.stock.file_source(schema)
+    }
+}

@@ -1,0 +1,93 @@
+//! The statistics in a column chunk's metadata, as written.
+//!
+//! The parquet crate's decoder drops what trust depends on: NaN counts, and whether a bound
+//! was flagged as exact or merely not flagged.
+
+use super::Parsed;
+use super::thrift::{BINARY, Cursor, FALSE, I32, I64, LIST, STRUCT, TRUE};
+
+const DATA_PAGE_TYPES: [i64; 2] = [0, 3];
+
+/// The statistics of a chunk or a page, before anyone has judged them.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Claims<'a> {
+    pub min: Option<&'a [u8]>,
+    pub max: Option<&'a [u8]>,
+    /// Whether the bounds come from the fields that compare everything as signed.
+    pub deprecated: bool,
+    pub min_exact: Option<bool>,
+    pub max_exact: Option<bool>,
+    pub null_count: Option<i64>,
+    pub nan_count: Option<i64>,
+}
+
+#[derive(Debug, Default)]
+pub struct RawChunk<'a> {
+    pub claims: Claims<'a>,
+    pub distinct_count: Option<i64>,
+    pub uncompressed_size: i64,
+    pub data_pages: Option<i64>,
+}
+
+impl<'a> RawChunk<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Parsed<Self> {
+        let mut chunk = Self::default();
+        Cursor::new(bytes).fields(|cursor, id, kind| match (id, kind) {
+            (3, STRUCT) => chunk.column_metadata(cursor).map(|()| true),
+            _ => Ok(false),
+        })?;
+        Ok(chunk)
+    }
+
+    fn column_metadata(&mut self, cursor: &mut Cursor<'a>) -> Parsed<()> {
+        cursor.fields(|cursor, id, kind| {
+            match (id, kind) {
+                (6, I64) => self.uncompressed_size = cursor.int()?,
+                (12, STRUCT) => self.statistics(cursor)?,
+                (13, LIST) => drop(cursor.list_of(STRUCT, |cursor| self.count_pages(cursor))?),
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })
+    }
+
+    fn statistics(&mut self, cursor: &mut Cursor<'a>) -> Parsed<()> {
+        let claims = &mut self.claims;
+        let (mut old_min, mut old_max) = (None, None);
+        cursor.fields(|cursor, id, kind| {
+            match (id, kind) {
+                (1, BINARY) => old_max = Some(cursor.binary()?),
+                (2, BINARY) => old_min = Some(cursor.binary()?),
+                (3, I64) => claims.null_count = Some(cursor.int()?),
+                (4, I64) => self.distinct_count = Some(cursor.int()?),
+                (5, BINARY) => claims.max = Some(cursor.binary()?),
+                (6, BINARY) => claims.min = Some(cursor.binary()?),
+                (7, TRUE | FALSE) => claims.max_exact = Some(kind == TRUE),
+                (8, TRUE | FALSE) => claims.min_exact = Some(kind == TRUE),
+                (9, I64) => claims.nan_count = Some(cursor.int()?),
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })?;
+        if claims.min.is_none() && claims.max.is_none() {
+            (claims.min, claims.max, claims.deprecated) = (old_min, old_max, true);
+        }
+        Ok(())
+    }
+
+    fn count_pages(&mut self, cursor: &mut Cursor<'_>) -> Parsed<()> {
+        let (mut page_type, mut count) = (-1, 0);
+        cursor.fields(|cursor, id, kind| {
+            match (id, kind) {
+                (1, I32) => page_type = cursor.int()?,
+                (3, I32) => count = cursor.int()?,
+                _ => return Ok(false),
+            }
+            Ok(true)
+        })?;
+        if DATA_PAGE_TYPES.contains(&page_type) {
+            self.data_pages = Some(self.data_pages.unwrap_or(0).saturating_add(count));
+        }
+        Ok(())
+    }
+}

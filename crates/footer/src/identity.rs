@@ -1,0 +1,123 @@
+//! Which version of which file: the key of everything that is cached.
+
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use foldhash::quality::RandomState;
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+/// File times come from a clock that may tick as slowly as this.
+const CLOCK_TICK: Duration = Duration::from_millis(11);
+
+pub(crate) static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+/// What `stat` says about a local file. Its change time moves on any write, and unlike the
+/// modification time it cannot be set back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LocalVersion {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: SystemTime,
+    changed: (i64, i64),
+}
+
+impl LocalVersion {
+    /// The version that `metadata` describes.
+    pub fn of(metadata: &std::fs::Metadata) -> Self {
+        #[cfg(unix)]
+        let (device, inode, changed) = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.dev(), metadata.ino(), (metadata.ctime(), metadata.ctime_nsec()))
+        };
+        #[cfg(not(unix))]
+        let (device, inode, changed) = (0, 0, (0, 0));
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
+        Self { device, inode, size: metadata.len(), modified, changed }
+    }
+
+    /// The file's size.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// How long to wait before reading, so that any later write gets another change time.
+    pub fn settling_time(&self, now: SystemTime) -> Option<Duration> {
+        let changed =
+            Duration::new(self.changed.0.try_into().ok()?, self.changed.1.try_into().ok()?);
+        CLOCK_TICK.checked_sub(now.duration_since(UNIX_EPOCH).ok()?.checked_sub(changed)?)
+    }
+}
+
+/// One version of one file in one store. Scans carry it as a `PartitionedFile` extension.
+#[derive(Debug)]
+pub struct FileId {
+    store: Arc<str>,
+    meta: ObjectMeta,
+    local: Option<LocalVersion>,
+    hash: u64,
+    outdated: AtomicBool,
+}
+
+impl FileId {
+    pub(crate) fn remote(store: Arc<str>, meta: ObjectMeta) -> Arc<Self> {
+        Self::new(store, meta, None)
+    }
+
+    pub(crate) fn local(store: Arc<str>, location: Path, version: LocalVersion) -> Arc<Self> {
+        let (last_modified, size) = (version.modified.into(), version.size);
+        let meta = ObjectMeta { location, last_modified, size, e_tag: None, version: None };
+        Self::new(store, meta, Some(version))
+    }
+
+    fn new(store: Arc<str>, meta: ObjectMeta, local: Option<LocalVersion>) -> Arc<Self> {
+        let hash = HASHER.hash_one((&meta.location, meta.last_modified, &meta.e_tag, local));
+        Arc::new(Self { store, meta, local, hash, outdated: AtomicBool::new(false) })
+    }
+
+    /// The file as its store lists it.
+    pub fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    /// The file's version, if it is local.
+    pub fn local_version(&self) -> Option<&LocalVersion> {
+        self.local.as_ref()
+    }
+
+    /// Whether a read has found that the file was replaced or deleted.
+    pub fn is_outdated(&self) -> bool {
+        self.outdated.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_outdated(&self) {
+        self.outdated.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn store(&self) -> &str {
+        &self.store
+    }
+
+    /// The bytes that this value holds.
+    pub fn memory_size(&self) -> usize {
+        let tags = self.meta.e_tag.iter().chain(&self.meta.version).map(String::len);
+        size_of::<Self>() + self.meta.location.as_ref().len() + tags.sum::<usize>()
+    }
+}
+
+impl PartialEq for FileId {
+    fn eq(&self, other: &Self) -> bool {
+        self.local == other.local && self.meta == other.meta && self.store == other.store
+    }
+}
+
+impl Eq for FileId {}
+
+impl Hash for FileId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}

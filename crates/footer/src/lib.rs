@@ -1,0 +1,109 @@
+//! Parquet footers for DataFusion that cost only the columns a scan touches.
+//!
+//! ```text
+//! footer bytes ── skim ──▶ index: where each chunk's metadata lies ─┐
+//!                    └───▶ schema, decoded once for all files ──────┤
+//!                                                                   ▼
+//!            touched leaves ──▶ splice a small footer ──▶ decode ──▶ judge statistics
+//! ```
+//!
+//! Every stage is kept in a [`FooterCache`]. Call [`FooterExt::with_fastscan_footer`] to put it
+//! under every Parquet scan of a session, or use [`CachingReaderFactory`] directly.
+//!
+//! ```
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_fastscan_footer::FooterExt;
+//!
+//! let state = SessionStateBuilder::new().with_default_features().with_fastscan_footer().build();
+//! let context = SessionContext::new_with_state(state);
+//! assert!(context.table_function("fastscan_cache").is_ok());
+//! ```
+
+mod cache;
+mod columns;
+mod factory;
+mod file_format;
+mod footer;
+mod format;
+mod function;
+mod identity;
+mod inference;
+mod layout;
+mod merge;
+mod metrics;
+mod narrowing;
+mod opener_metadata;
+mod pages;
+mod rule;
+mod source;
+mod store;
+mod tasks;
+mod trust;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion_fastscan_common::session;
+pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions};
+
+pub use crate::cache::{CacheEntry, FooterCache};
+pub use crate::factory::CachingReaderFactory;
+
+/// What the other plug-ins build on. It is not stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::columns::{Chunk, Columns};
+    pub use crate::file_format::{is_hidden, plain_parquet_options};
+    pub use crate::footer::Footer;
+    pub use crate::identity::{FileId, LocalVersion};
+    pub use crate::inference::{coerce_int96, infer_schema};
+    pub use crate::layout::Layout;
+    pub use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
+    pub use crate::pages::{ChunkPages, GroupPages};
+    pub use crate::source::{NarrowedSource, ScanOpener, ScanStart, after, planned};
+    pub use crate::store::FileStore;
+    pub use crate::tasks::{blocking, for_each_file};
+}
+
+/// Installs the footer cache in a session.
+///
+/// Call these after `with_config`, which would otherwise discard the `fastscan.*` settings.
+pub trait FooterExt: Sized {
+    /// Makes every Parquet scan read narrowed metadata through the session's [`FooterCache`].
+    /// Calling it again changes nothing.
+    #[must_use]
+    fn with_fastscan_footer(self) -> Self;
+
+    /// As [`Self::with_fastscan_footer`], with a cache that other sessions may share.
+    #[must_use]
+    fn with_fastscan_footer_cache(self, cache: Arc<FooterCache>) -> Self;
+}
+
+impl FooterExt for SessionStateBuilder {
+    fn with_fastscan_footer(mut self) -> Self {
+        let config = session::config(&mut self);
+        let size = FastscanOptions::of(config.options()).footer_cache_size;
+        let cache = config.get_extension().unwrap_or_else(|| Arc::new(FooterCache::new(size)));
+        self.with_fastscan_footer_cache(cache)
+    }
+
+    fn with_fastscan_footer_cache(mut self, cache: Arc<FooterCache>) -> Self {
+        let config = session::config(&mut self);
+        let is_new = config.get_extension().is_none_or(|known| !Arc::ptr_eq(&known, &cache));
+        if let Some(options) = config.options_mut().extensions.get_mut::<FastscanOptions>()
+            && is_new
+        {
+            options.footer_cache_size = cache.capacity();
+        }
+        config.set_extension(Arc::clone(&cache));
+        file_format::CachingFormatFactory::install(
+            self.file_formats().get_or_insert_default(),
+            &cache,
+        );
+        let function = function::CacheFunction(Arc::clone(&cache));
+        session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
+        session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));
+        self
+    }
+}

@@ -1,0 +1,274 @@
+//! Reads that return bytes of one version of a file, or fail.
+
+use std::fmt::{self, Write};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::datasource::listing::PartitionedFile;
+use object_store::path::Path;
+use object_store::{
+    GetOptions, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt,
+    coalesce_ranges,
+};
+use parking_lot::Mutex;
+
+use crate::identity::{FileId, LocalVersion};
+
+/// Stores whose paths are paths of the local file system.
+const LOCAL_STORES: [&str; 2] = ["LocalFileSystem", "IoUringObjectStore"];
+/// The first guess at a footer's size. Locally a second read costs less than a large one.
+const LOCAL_TAIL: u64 = 16 << 10;
+const REMOTE_TAIL: u64 = 512 << 10;
+
+/// An object store, and how to tell whether its files have changed.
+#[derive(Debug)]
+pub struct FileStore {
+    store: Arc<dyn ObjectStore>,
+    name: Arc<str>,
+    local_root: Option<PathBuf>,
+    /// How many bytes from a file's end are likely to hold its footer.
+    tail_guess: AtomicU64,
+}
+
+impl FileStore {
+    /// Local stores share cache entries. Any other shares them only with itself, since two
+    /// stores that print alike may hold different files.
+    pub fn new(store: Arc<dyn ObjectStore>) -> Arc<Self> {
+        let description = store.to_string();
+        let local_root = local_root(store.as_ref(), &description);
+        let name = match &local_root {
+            Some(root) => format!("file://{}", root.display()),
+            None => format!("{description} #{}", instance_number(&store)),
+        };
+        let tail_guess =
+            AtomicU64::new(if local_root.is_some() { LOCAL_TAIL } else { REMOTE_TAIL });
+        Arc::new(Self { store, name: name.into(), local_root, tail_guess })
+    }
+
+    /// The store itself.
+    pub fn inner(&self) -> &Arc<dyn ObjectStore> {
+        &self.store
+    }
+
+    /// The store's name in cache keys.
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// Whether the files are local, so that a request is cheap.
+    pub fn is_local(&self) -> bool {
+        self.local_root.is_some()
+    }
+
+    /// Where `location` is on the local file system, if the store is local.
+    pub fn local_path(&self, location: &Path) -> Option<PathBuf> {
+        Some(self.local_root.as_ref()?.join(location.as_ref()))
+    }
+
+    /// The id of a local file that has just been listed.
+    pub fn local_id(&self, location: Path, version: LocalVersion) -> Arc<FileId> {
+        FileId::local(Arc::clone(&self.name), location, version)
+    }
+
+    /// The id of a file that has just been listed, or that never changes.
+    pub fn listed_id(&self, meta: ObjectMeta) -> Arc<FileId> {
+        FileId::remote(Arc::clone(&self.name), meta)
+    }
+
+    /// The id of the file that is at `location` now.
+    pub async fn current_id(&self, location: &Path) -> Result<Arc<FileId>> {
+        let Some(path) = self.local_path(location) else {
+            return Ok(self.listed_id(self.store.head(location).await?));
+        };
+        let version = match std::fs::metadata(&path) {
+            Ok(metadata) => LocalVersion::of(&metadata),
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                let path = path.display().to_string();
+                return Err(object_store::Error::NotFound { path, source: cause.into() }.into());
+            }
+            Err(cause) => return Err(self.error(location, format_args!("cannot be read: {cause}"))),
+        };
+        if let Some(pause) = version.settling_time(SystemTime::now()) {
+            crate::tasks::blocking(move || std::thread::sleep(pause)).await?;
+        }
+        Ok(self.local_id(location.clone(), version))
+    }
+
+    /// The id of a file that someone else listed, perhaps long ago or without its version.
+    pub async fn identify(&self, meta: &ObjectMeta) -> Result<Arc<FileId>> {
+        match !self.is_local() && (meta.e_tag.is_some() || meta.version.is_some()) {
+            true => Ok(self.listed_id(meta.clone())),
+            false => self.current_id(&meta.location).await,
+        }
+    }
+
+    /// The id of the file that a scan was planned for.
+    pub async fn identify_planned(&self, file: &PartitionedFile) -> Result<Arc<FileId>> {
+        if let Some(id) = file.extensions.get_arc::<FileId>() {
+            return Ok(id);
+        }
+        let id = self.identify(&file.object_meta).await?;
+        match id.meta().size == file.object_meta.size {
+            true => Ok(id),
+            false => Err(self.changed(&id)),
+        }
+    }
+
+    /// Reads `ranges` from exactly the version `id`.
+    pub async fn read(&self, id: &FileId, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let location = &id.meta().location;
+        if let Some(range) = ranges.iter().find(|r| r.start > r.end || r.end > id.meta().size) {
+            let cause = format_args!("is corrupt: it refers to bytes {range:?}, which it lacks");
+            return Err(self.error(location, cause));
+        }
+        // Stores refuse empty ranges, which the chunks of an empty row group have.
+        if ranges.iter().any(Range::is_empty) {
+            let filled: Vec<_> = ranges.iter().filter(|range| !range.is_empty()).cloned().collect();
+            let mut parts = Box::pin(self.read(id, &filled)).await?.into_iter();
+            let part = |range: &Range<u64>| if range.is_empty() { None } else { parts.next() };
+            return Ok(ranges.iter().map(part).map(Option::unwrap_or_default).collect());
+        }
+        let read = match self.local_path(location) {
+            _ if ranges.is_empty() => return Ok(Vec::new()),
+            Some(path) => {
+                let read = self.store.get_ranges(location, ranges).await;
+                // Checked afterwards: a write at any time before this moves the change time.
+                let current = std::fs::metadata(path).ok().map(|now| LocalVersion::of(&now));
+                let unchanged = match id.local_version() {
+                    Some(version) => current.as_ref() == Some(version),
+                    None => current.is_some_and(|current| current.size() == id.meta().size),
+                };
+                if !unchanged {
+                    return Err(self.changed(id));
+                }
+                read
+            }
+            None => {
+                let get = |range| self.get_unchanged(id.meta(), range);
+                coalesce_ranges(ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await
+            }
+        };
+        match read {
+            Ok(parts)
+                if parts
+                    .iter()
+                    .map(|p| p.len() as u64)
+                    .eq(ranges.iter().map(|r| r.end - r.start)) =>
+            {
+                Ok(parts)
+            }
+            Ok(_) => Err(self.error(location, "cannot be read: the store returned too few bytes")),
+            Err(
+                object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. },
+            ) => Err(self.changed(id)),
+            Err(cause) => {
+                Err(DataFusionError::from(cause)
+                    .context(format!("Reading {}", self.show(location))))
+            }
+        }
+    }
+
+    async fn get_unchanged(
+        &self,
+        meta: &ObjectMeta,
+        range: Range<u64>,
+    ) -> object_store::Result<Bytes> {
+        // Servers compare `If-Match` strongly, so a weak tag would never match.
+        let if_match = meta.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
+        let expected = range.end - range.start;
+        let (range, version) = (Some(range.into()), meta.version.clone());
+        let options = GetOptions { if_match, version, range, ..GetOptions::default() };
+        let result = self.store.get_opts(&meta.location, options).await?;
+        // Not every store honours the condition.
+        let same_tag = match (&result.meta.e_tag, &meta.e_tag) {
+            (Some(found), Some(planned)) => found.trim_matches('"') == planned.trim_matches('"'),
+            _ => true,
+        };
+        if !same_tag || result.meta.size != meta.size {
+            let (path, source) = (meta.location.to_string(), "another version was returned".into());
+            return Err(object_store::Error::Precondition { path, source });
+        }
+        let bytes = result.bytes().await?;
+        if bytes.len() as u64 != expected {
+            let source = format!("{} of {expected} bytes were returned", bytes.len()).into();
+            return Err(object_store::Error::Generic { store: "fastscan", source });
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) fn tail_guess(&self) -> u64 {
+        self.tail_guess.load(Ordering::Relaxed)
+    }
+
+    /// Learns from one file's footer, since a table's files have footers of about one size.
+    pub(crate) fn learn_tail(&self, bytes: u64) {
+        let guess = bytes + bytes / 32 + 256;
+        let old = self.tail_guess();
+        // Remotely a miss costs a request, so the guess shrinks only slowly.
+        let floor = if self.is_local() { old / 2 } else { old - old / 8 };
+        self.tail_guess.store(guess.max(floor), Ordering::Relaxed);
+    }
+
+    /// An error that names the file. `cause` continues the sentence.
+    pub fn error(&self, location: &Path, cause: impl fmt::Display) -> DataFusionError {
+        exec_datafusion_err!("Parquet file {} {cause}", self.show(location))
+    }
+
+    /// The file's path as its user knows it.
+    pub fn show(&self, location: &Path) -> String {
+        match self.local_path(location) {
+            Some(path) => path.display().to_string(),
+            None => format!("{location} in {}", self.store),
+        }
+    }
+
+    pub(crate) fn changed(&self, id: &FileId) -> DataFusionError {
+        id.mark_outdated();
+        let cause = "was changed or deleted after the query was planned; run the query again";
+        self.error(&id.meta().location, cause)
+    }
+}
+
+/// A number that no other store in this process has had.
+fn instance_number(store: &Arc<dyn ObjectStore>) -> u64 {
+    type Known = Vec<(Weak<dyn ObjectStore>, u64)>;
+    static STORES: Mutex<(Known, u64)> = Mutex::new((Vec::new(), 0));
+    let (known, last) = &mut *STORES.lock();
+    known.retain(|(known, _)| known.strong_count() > 0);
+    let store = Arc::downgrade(store);
+    if let Some((_, number)) = known.iter().find(|(known, _)| known.ptr_eq(&store)) {
+        return *number;
+    }
+    *last += 1;
+    known.push((store, *last));
+    *last
+}
+
+/// `ObjectStore` cannot be downcast, so a local store is known by how it prints itself.
+fn local_root(store: &dyn ObjectStore, description: &str) -> Option<PathBuf> {
+    let (kind, rest) = description.split_once('(')?;
+    let known = LOCAL_STORES.contains(&kind) && debug_prefix(&store, kind.len()) == kind;
+    let root = Path::from_url_path(rest.strip_suffix(')')?.strip_prefix("file://")?).ok()?;
+    (cfg!(unix) && known).then(|| PathBuf::from(format!("/{root}")))
+}
+
+/// At most the first `limit` bytes of `value`'s debug form. The rest is never formatted.
+pub(crate) fn debug_prefix(value: &dyn fmt::Debug, limit: usize) -> String {
+    struct Prefix(String, usize);
+    impl Write for Prefix {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let room = text.floor_char_boundary(self.1 - self.0.len());
+            self.0.push_str(&text[..room]);
+            if room < text.len() { Err(fmt::Error) } else { Ok(()) }
+        }
+    }
+    let mut prefix = Prefix(String::new(), limit);
+    // The error only says that the limit was reached.
+    let _ = write!(prefix, "{value:?}");
+    prefix.0
+}

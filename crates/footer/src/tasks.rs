@@ -1,0 +1,79 @@
+//! Running metadata work on the tokio runtime, or in place where there is none.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
+
+use datafusion::catalog::Session;
+use datafusion::common::runtime::JoinSet;
+use datafusion::common::{DataFusionError, Result};
+use futures::FutureExt;
+use tokio::runtime::Handle;
+use tokio::task::JoinError;
+
+fn join_error(error: JoinError) -> DataFusionError {
+    DataFusionError::ExecutionJoin(Box::new(error))
+}
+
+/// Runs `work`, which may block.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    match Handle::try_current() {
+        Ok(runtime) => runtime.spawn_blocking(work).await.map_err(join_error),
+        Err(_) => Ok(work()),
+    }
+}
+
+/// Runs `load` to its end even if the caller pauses or is cancelled, since other queries may be
+/// waiting for its result.
+pub(crate) async fn detached<T: Send + 'static>(
+    load: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let mut load = load.boxed();
+    match (futures::poll!(&mut load), Handle::try_current()) {
+        (Poll::Ready(result), _) => result,
+        (Poll::Pending, Ok(runtime)) => runtime.spawn(load).await.map_err(join_error)?,
+        (Poll::Pending, Err(_)) => load.await,
+    }
+}
+
+/// Calls `work` for each of `0..count` in parallel, and returns the results in order.
+///
+/// The first item runs alone: what it learns, such as the size of a footer, serves the rest.
+pub async fn for_each_file<T, F>(
+    session: &dyn Session,
+    count: usize,
+    work: impl Fn(usize) -> F + Send + Sync + 'static,
+) -> Result<Vec<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T>> + Send,
+{
+    let mut results = Vec::with_capacity(count);
+    let in_place = if Handle::try_current().is_ok() { count.min(1) } else { count };
+    for item in 0..in_place {
+        results.push((item, work(item).await?));
+    }
+    let execution = &session.config_options().execution;
+    let workers = execution.meta_fetch_concurrency.get().min(count - in_place);
+    let shared = Arc::new((work, AtomicUsize::new(in_place)));
+    let mut tasks = JoinSet::new();
+    for _ in 0..workers {
+        let shared = Arc::clone(&shared);
+        tasks.spawn(async move {
+            let mut done = Vec::new();
+            while let item = shared.1.fetch_add(1, Ordering::Relaxed)
+                && item < count
+            {
+                done.push((item, shared.0(item).await?));
+                // Reads of cached local files never suspend.
+                tokio::task::coop::consume_budget().await;
+            }
+            Ok::<_, DataFusionError>(done)
+        });
+    }
+    while let Some(done) = tasks.join_next().await {
+        results.extend(done.map_err(join_error)??);
+    }
+    results.sort_unstable_by_key(|(item, _)| *item);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
