@@ -1,0 +1,120 @@
+//! Listings and their statistics, within one byte budget.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::catalog::Session;
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion_fastscan_footer::FooterCache;
+use object_store::path::Path;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::FastscanOptions;
+use crate::snapshot::Snapshot;
+
+/// Which files a snapshot holds, and whose view of them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ListingKey {
+    pub store: Arc<str>,
+    pub urls: Vec<ListingTableUrl>,
+    pub extension: String,
+    pub ignore_subfolders: bool,
+    /// The partition folders that the listing was confined to.
+    pub prefix: Option<Path>,
+    /// Set for a table with its own file list or adapter, whose statistics suit no other.
+    pub owner: Option<u64>,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<ListingKey, (Arc<Snapshot>, usize)> for BySize {
+    fn weight(&self, _: &ListingKey, (_, bytes): &(Arc<Snapshot>, usize)) -> u64 {
+        *bytes as u64
+    }
+}
+
+/// The last listing of each table, with the statistics that queries have asked for.
+///
+/// Every query lists its table again, so an entry only saves reading unchanged files.
+pub struct StatisticsCache {
+    snapshots: Cache<ListingKey, (Arc<Snapshot>, usize), BySize>,
+    /// The last `fastscan.statistics_cache_size` that a session applied.
+    setting: AtomicUsize,
+}
+
+impl Default for StatisticsCache {
+    fn default() -> Self {
+        Self::new(FastscanOptions::default().statistics_cache_size)
+    }
+}
+
+impl fmt::Debug for StatisticsCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "StatisticsCache({} of {} bytes)", self.bytes(), self.capacity())
+    }
+}
+
+impl StatisticsCache {
+    /// A cache that holds at most `capacity` bytes.
+    pub fn new(capacity: usize) -> Self {
+        // So few expected items make one shard, which lets one table use the whole budget.
+        let snapshots = Cache::with_weighter(32, capacity as u64, BySize);
+        Self { snapshots, setting: AtomicUsize::new(capacity) }
+    }
+
+    /// The budget, in bytes.
+    pub fn capacity(&self) -> usize {
+        self.snapshots.capacity() as usize
+    }
+
+    /// The bytes in use.
+    pub fn bytes(&self) -> usize {
+        self.snapshots.weight() as usize
+    }
+
+    /// Drops every entry.
+    pub fn clear(&self) {
+        self.snapshots.clear();
+    }
+
+    pub(crate) fn get(&self, key: &ListingKey) -> Option<Arc<Snapshot>> {
+        Some(self.snapshots.get(key)?.0)
+    }
+
+    /// Stores `snapshot`, or weighs it again after it has grown.
+    pub(crate) fn put(&self, snapshot: &Arc<Snapshot>) {
+        if snapshot.memory_size() > self.capacity() / 10 * 9 {
+            snapshot.forget_columns();
+        }
+        self.snapshots.insert(snapshot.key.clone(), (Arc::clone(snapshot), snapshot.memory_size()));
+    }
+}
+
+/// Both caches.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Caches {
+    pub footers: Arc<FooterCache>,
+    pub statistics: Arc<StatisticsCache>,
+}
+
+impl Caches {
+    /// The caches of `session`, or these where it has none, at the sizes that it has set.
+    pub fn for_session(&self, session: &dyn Session) -> Self {
+        let config = session.config();
+        let caches = Self {
+            footers: config.get_extension().unwrap_or_else(|| Arc::clone(&self.footers)),
+            statistics: config.get_extension().unwrap_or_else(|| Arc::clone(&self.statistics)),
+        };
+        caches.footers.follow(config.options());
+        if let Some(options) = config.options().extensions.get::<FastscanOptions>() {
+            let size = options.statistics_cache_size;
+            if caches.statistics.setting.swap(size, Ordering::Relaxed) != size {
+                caches.statistics.snapshots.set_capacity(size as u64);
+            }
+        }
+        caches
+    }
+}

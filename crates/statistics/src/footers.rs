@@ -1,0 +1,257 @@
+//! The default source of statistics: the footers of the files that are not known yet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions::core::get_field;
+use datafusion::physical_expr::expressions::{Column, Literal, lit};
+use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr_adapter::{
+    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory,
+};
+use datafusion_fastscan_common::pruning::{Summary, ordered_operand};
+use datafusion_fastscan_footer::FooterCache;
+use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_file};
+use parking_lot::Mutex;
+
+use crate::column::{Facts, FileColumn};
+use crate::listing::Files;
+use crate::snapshot::{FileFacts, Learnt, Snapshot, SortKey, TypedPath};
+use crate::{ColumnPath, FastscanTable};
+
+/// Files read between merges, which bounds the facts that are held row by row.
+const FACTS_PER_ROUND: usize = 1 << 20;
+
+/// Where the values of a table's column come from in files of one layout.
+enum Origin {
+    /// A leaf, and the types that its values are cast through.
+    Leaf(usize, Vec<DataType>),
+    /// The file lacks the column.
+    Constant(ScalarValue),
+    Unknown,
+}
+
+struct Origins {
+    columns: Vec<Origin>,
+    /// The leaves among them, ascending.
+    leaves: Vec<usize>,
+}
+
+struct Loader {
+    cache: Arc<FooterCache>,
+    store: Arc<FileStore>,
+    snapshot: Arc<Snapshot>,
+    schema: SchemaRef,
+    adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    columns: Vec<TypedPath>,
+    origins: Mutex<HashMap<(u64, u64), Arc<Origins>>>,
+}
+
+/// What the footers say about `columns` in at least the `selected` files, and how many
+/// footers that took.
+pub(crate) async fn learn(
+    table: &FastscanTable,
+    files: &Files<'_>,
+    snapshot: &Arc<Snapshot>,
+    selected: &[u32],
+    columns: &[TypedPath],
+) -> Result<(Learnt, usize)> {
+    let mut learnt = snapshot.learnt.lock().clone();
+    let lacks = |learnt: &Learnt, column| {
+        let known = learnt.columns.get(column);
+        known.is_none_or(|known: &Arc<FileColumn>| {
+            selected.iter().any(|file| !known.is_known(*file as usize))
+        })
+    };
+    let columns: Vec<_> = columns.iter().filter(|column| lacks(&learnt, column)).cloned().collect();
+    let known: Vec<_> = columns.iter().map(|column| learnt.columns.get(column)).collect();
+    let is_missing = |file: &u32| {
+        learnt.files[*file as usize].is_none()
+            || known.iter().any(|c| c.is_none_or(|c| !c.is_known(*file as usize)))
+    };
+    let missing: Vec<_> = selected.iter().copied().filter(is_missing).collect();
+    if missing.is_empty() {
+        return Ok((learnt, 0));
+    }
+    let per_round = (FACTS_PER_ROUND / snapshot.files.len()).max(1);
+    let rounds = columns.chunks(per_round).chain(columns.is_empty().then_some(&[][..]));
+    for round in rounds.map(<[TypedPath]>::to_vec).collect::<Vec<_>>() {
+        let loader = Arc::new(Loader {
+            cache: Arc::clone(&files.caches.footers),
+            store: Arc::clone(&files.store),
+            snapshot: Arc::clone(snapshot),
+            schema: Arc::clone(&table.file_schema),
+            adapter: table.adapter.clone(),
+            columns: round.clone(),
+            origins: Mutex::default(),
+        });
+        let order: Arc<[u32]> = missing.as_slice().into();
+        let loaded = for_each_file(files.session, missing.len(), move |position| {
+            let (loader, file) = (Arc::clone(&loader), order[position]);
+            async move { loader.load(file as usize).await }
+        });
+        merge(&mut learnt, &round, &missing, loaded.await?);
+    }
+    // A query that ran meanwhile may lose what it added, and then only reads it again.
+    let mut shared = snapshot.learnt.lock();
+    shared.files = Arc::clone(&learnt.files);
+    shared.columns.extend(
+        columns.iter().filter_map(|c| Some((c.clone(), Arc::clone(learnt.columns.get(c)?)))),
+    );
+    drop(shared);
+    files.caches.statistics.put(snapshot);
+    Ok((learnt, missing.len()))
+}
+
+fn merge(
+    learnt: &mut Learnt,
+    columns: &[TypedPath],
+    files: &[u32],
+    loaded: Vec<(FileFacts, Vec<Facts>)>,
+) {
+    let count = learnt.files.len();
+    let known = |column| match learnt.columns.get(column) {
+        Some(known) => (0..count).map(|file| known.facts(file)).collect(),
+        None => vec![None; count],
+    };
+    let mut by_column: Vec<Vec<_>> = columns.iter().map(known).collect();
+    let all_files = Arc::make_mut(&mut learnt.files);
+    for (file, (whole, facts)) in files.iter().zip(loaded) {
+        all_files[*file as usize] = Some(whole);
+        by_column
+            .iter_mut()
+            .zip(facts)
+            .for_each(|(column, facts)| column[*file as usize] = Some(facts));
+    }
+    for (column, facts) in columns.iter().zip(by_column) {
+        learnt.columns.insert(column.clone(), Arc::new(FileColumn::new(&column.1, &facts)));
+    }
+}
+
+impl Loader {
+    async fn load(&self, file: usize) -> Result<(FileFacts, Vec<Facts>)> {
+        let Some(footer) =
+            Footer::open(&self.cache, &self.store, &self.snapshot.files[file]).await?
+        else {
+            return Ok((FileFacts::default(), vec![Facts::default(); self.columns.len()]));
+        };
+        let rows: u64 = footer.group_rows().sum();
+        let whole = FileFacts {
+            rows: Precision::Exact(rows as usize),
+            bytes: Precision::Inexact(footer.uncompressed_size() as usize),
+            sorted_by: sort_keys(&footer).await?,
+        };
+        let origins = self.origins(&footer).await?;
+        let chunks = footer.chunks(&origins.leaves).await?;
+        let facts =
+            origins.columns.iter().zip(&self.columns).map(
+                |(origin, (_, data_type))| match origin {
+                    Origin::Leaf(leaf, types) => {
+                        let position = origins.leaves.partition_point(|other| other < leaf);
+                        leaf_facts(
+                            chunks.iter().skip(position).step_by(origins.leaves.len()),
+                            types,
+                            whole.rows,
+                        )
+                    }
+                    Origin::Constant(value) => {
+                        Facts::new(Summary::of_constant(value, rows), data_type, whole.rows)
+                    }
+                    Origin::Unknown => Facts::default(),
+                },
+            );
+        let facts = facts.collect();
+        Ok((whole, facts))
+    }
+
+    /// Asks the scan's own adapter where each column comes from, so the two cannot disagree.
+    async fn origins(&self, footer: &Footer) -> Result<Arc<Origins>> {
+        let layout = footer.layout();
+        let key = (layout.id(), if self.adapter.is_some() { footer.key_values_hash() } else { 0 });
+        if let Some(known) = self.origins.lock().get(&key) {
+            return Ok(Arc::clone(known));
+        }
+        let file: SchemaRef = match &self.adapter {
+            Some(_) => Arc::new(footer.schema_with_metadata().await?),
+            None => Arc::clone(layout.arrow()),
+        };
+        let factory = self.adapter.as_deref().unwrap_or(&DefaultPhysicalExprAdapterFactory);
+        let adapter = factory.create(Arc::clone(&self.schema), Arc::clone(&file))?;
+        let origin = |(path, data_type): &TypedPath| {
+            let expr = adapter.rewrite(access(path, &self.schema).ok()?).ok()?;
+            let expr = PhysicalExprSimplifier::new(&file).simplify(expr).ok()?;
+            if let Some(literal) = expr.downcast_ref::<Literal>() {
+                return Some(Origin::Constant(literal.value().cast_to(data_type).ok()?));
+            }
+            let (path, types) = ordered_operand(&expr, file.fields())?;
+            (types.last() == Some(data_type)).then_some(Origin::Leaf(layout.leaf_of(&path)?, types))
+        };
+        let columns: Vec<_> =
+            self.columns.iter().map(|c| origin(c).unwrap_or(Origin::Unknown)).collect();
+        let leaf =
+            |origin: &Origin| if let Origin::Leaf(leaf, _) = origin { Some(*leaf) } else { None };
+        let mut leaves: Vec<_> = columns.iter().filter_map(leaf).collect();
+        leaves.sort_unstable();
+        leaves.dedup();
+        let origins = Arc::new(Origins { columns, leaves });
+        self.origins.lock().insert(key, Arc::clone(&origins));
+        Ok(origins)
+    }
+}
+
+/// The expression that reads `path`.
+fn access(path: &ColumnPath, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
+    let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new_with_schema(path.root(), schema)?);
+    if !path.is_nested() {
+        return Ok(column);
+    }
+    let arguments =
+        std::iter::once(column).chain(path.segments()[1..].iter().map(|name| lit(name.as_str())));
+    Ok(Arc::new(ScalarFunctionExpr::try_new(
+        get_field(),
+        arguments.collect(),
+        schema,
+        Arc::default(),
+    )?))
+}
+
+fn leaf_facts<'a>(
+    chunks: impl Iterator<Item = &'a Chunk> + Clone,
+    types: &[DataType],
+    rows: Precision<usize>,
+) -> Facts {
+    let mut summary =
+        chunks.clone().fold(Summary::of_nulls(0), |all, chunk| all.merge(&chunk.summary));
+    for data_type in &types[1..] {
+        summary.min = summary.min.and_then(|min| min.cast_to(data_type).ok());
+        summary.max = summary.max.and_then(|max| max.cast_to(data_type).ok());
+    }
+    let mut facts = Facts::new(summary, &types[types.len() - 1], rows);
+    // Writers may estimate, and row groups may share values.
+    let distinct = chunks.clone().filter_map(|chunk| chunk.distinct_count).max();
+    facts.counts.distinct =
+        distinct.map_or(Precision::Absent, |count| Precision::Inexact(count as usize));
+    if facts.counts.bytes == Precision::Absent {
+        let bytes = chunks.map(|chunk| chunk.uncompressed_size).fold(0, u64::saturating_add);
+        facts.counts.bytes = Precision::Inexact(bytes as usize);
+    }
+    facts
+}
+
+/// The top-level columns by which the file is provably sorted.
+async fn sort_keys(footer: &Footer) -> Result<Option<Arc<[SortKey]>>> {
+    let layout = footer.layout();
+    let keys = footer.sort_order().await?.into_iter().map_while(|key| {
+        let leaf = key.column_idx as usize;
+        let column = layout.parquet().column(leaf);
+        let [name] = column.path().parts() else { return None };
+        let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
+        Some(SortKey { name: name.clone(), data_type: layout.leaf_type(leaf).clone(), options })
+    });
+    Ok(Some(keys.collect::<Vec<_>>()).filter(|keys| !keys.is_empty()).map(Into::into))
+}

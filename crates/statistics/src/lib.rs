@@ -1,0 +1,95 @@
+//! A Parquet `TableProvider` that loads only the statistics a query can use.
+//!
+//! ```text
+//! plan ──▶ StatisticsRequests ─┐
+//!                              ▼
+//! list files ─▶ partitions ─▶ prune ─▶ answers for the survivors ─▶ scan of the touched columns
+//!                              ▲
+//!            StatisticsSource, then footers; kept by column across files
+//! ```
+//!
+//! Files are listed for every query, and only those that changed are read again.
+//!
+//! ```
+//! use datafusion::execution::SessionStateBuilder;
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_fastscan_statistics::StatisticsExt;
+//!
+//! let builder = SessionStateBuilder::new().with_default_features().with_fastscan_statistics();
+//! let context = SessionContext::new_with_state(builder.build());
+//! assert!(context.table_function("fastscan_statistics").is_ok());
+//! ```
+
+mod aggregate;
+mod answers;
+mod cache;
+mod column;
+mod context;
+mod create;
+mod footers;
+mod function;
+mod gather;
+mod listing;
+mod local;
+mod ordering;
+mod partitions;
+mod requests;
+mod scan;
+mod snapshot;
+mod swap;
+mod table;
+mod value;
+mod wanted;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+pub use datafusion::logical_expr::statistics::StatisticsRequest;
+use datafusion_fastscan_common::session;
+pub use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
+use datafusion_fastscan_footer::FooterExt;
+
+pub use crate::answers::FileStatistics;
+pub use crate::cache::StatisticsCache;
+pub use crate::context::FastscanContextExt;
+pub use crate::table::FastscanTable;
+pub use crate::value::{StatisticsSource, StatisticsValue};
+
+/// Installs the statistics provider in a session.
+pub trait StatisticsExt: Sized {
+    /// Serves every Parquet listing table through a [`FastscanTable`], and fills in each scan's
+    /// statistics requests. It installs the footer cache too. Calling it again changes nothing.
+    #[must_use]
+    fn with_fastscan_statistics(self) -> Self;
+
+    /// As [`Self::with_fastscan_statistics`], with a cache that other sessions may share.
+    #[must_use]
+    fn with_fastscan_statistics_cache(self, cache: Arc<StatisticsCache>) -> Self;
+}
+
+impl StatisticsExt for SessionStateBuilder {
+    fn with_fastscan_statistics(self) -> Self {
+        let mut builder = self.with_fastscan_footer();
+        let caches = cache::Caches {
+            footers: session::shared(&mut builder),
+            statistics: session::shared(&mut builder),
+        };
+        create::ParquetTableFactory::install(&mut builder, &caches);
+        let swap = Arc::new(swap::SwapListingTables::new(caches));
+        let function = function::StatisticsFunction(Arc::clone(&swap));
+        session::put_table_function(&mut builder, "fastscan_statistics", Arc::new(function));
+        session::put_logical_rule(&mut builder, swap);
+        session::put_logical_rule(&mut builder, Arc::new(requests::RequestStatistics));
+        session::put_physical_rule(&mut builder, Arc::new(aggregate::AnswerLeafAggregates));
+        builder
+    }
+
+    fn with_fastscan_statistics_cache(mut self, cache: Arc<StatisticsCache>) -> Self {
+        let config = session::config(&mut self);
+        if let Some(options) = config.options_mut().extensions.get_mut::<FastscanOptions>() {
+            options.statistics_cache_size = cache.capacity();
+        }
+        config.set_extension(cache);
+        self.with_fastscan_statistics()
+    }
+}

@@ -1,0 +1,256 @@
+//! Finds the files of a table as they are now.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use datafusion::catalog::Session;
+use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::cache::TableScopedPath;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion_fastscan_footer::internal::{FileId, FileStore, blocking, is_hidden};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+
+use crate::cache::{Caches, ListingKey};
+use crate::local;
+use crate::snapshot::Snapshot;
+
+/// How often planning starts over because a file changed under it.
+const MAX_ATTEMPTS: usize = 4;
+
+/// Where a table's files come from.
+#[derive(Debug, Clone)]
+pub(crate) enum Location {
+    /// Whatever is at these URLs and ends in the extension.
+    Listed { urls: Vec<ListingTableUrl>, extension: String },
+    /// These files, which never change.
+    Fixed { store: ObjectStoreUrl, files: Arc<[ObjectMeta]> },
+}
+
+impl Location {
+    pub fn store_url(&self) -> ObjectStoreUrl {
+        match self {
+            Self::Listed { urls, .. } => {
+                urls.first().map_or_else(ObjectStoreUrl::local_filesystem, |url| url.object_store())
+            }
+            Self::Fixed { store, .. } => store.clone(),
+        }
+    }
+}
+
+/// One query's access to a table's files.
+pub(crate) struct Files<'a> {
+    pub session: &'a dyn Session,
+    pub store: Arc<FileStore>,
+    pub caches: Caches,
+    location: &'a Location,
+    key: ListingKey,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(
+        session: &'a dyn Session,
+        caches: &Caches,
+        location: &'a Location,
+        owner: Option<u64>,
+    ) -> Result<Self> {
+        let store = FileStore::new(session.runtime_env().object_store(location.store_url())?);
+        let (urls, extension) = match location {
+            Location::Listed { urls, extension } => (urls.clone(), extension.clone()),
+            Location::Fixed { .. } => Default::default(),
+        };
+        let ignore_subfolders =
+            session.config_options().execution.listing_table_ignore_subdirectory;
+        let key = ListingKey {
+            store: Arc::clone(store.name()),
+            urls,
+            extension,
+            ignore_subfolders,
+            prefix: None,
+            owner,
+        };
+        Ok(Self { session, store, caches: caches.for_session(session), location, key })
+    }
+
+    /// Lists only the partition folder `prefix`.
+    pub fn under(mut self, prefix: Option<Path>) -> Self {
+        self.key.prefix = prefix;
+        self
+    }
+
+    /// Runs `plan` on the current files, and again if one of them changes meanwhile.
+    pub async fn with_snapshot<T, F>(&self, plan: impl Fn(Arc<Snapshot>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let mut attempts = 1;
+        loop {
+            let snapshot = self.snapshot().await?;
+            match plan(Arc::clone(&snapshot)).await {
+                Err(_) if attempts < MAX_ATTEMPTS && snapshot.is_outdated() => attempts += 1,
+                result => return result,
+            }
+            // A snapshot that the cache has no room for cannot pass the news on.
+            self.forget_stock_listing();
+        }
+    }
+
+    async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        let previous = self.caches.statistics.get(&self.key);
+        let previous = previous.as_ref();
+        let mut files = Vec::new();
+        match (self.location, previous) {
+            (Location::Fixed { .. }, Some(previous)) => return Ok(Arc::clone(previous)),
+            (Location::Fixed { files: fixed, .. }, None) => {
+                files.extend(fixed.iter().map(|meta| self.store.listed_id(meta.clone())));
+            }
+            (Location::Listed { urls, .. }, _) => {
+                for url in urls {
+                    files.append(&mut self.list(url, previous.map(AsRef::as_ref)).await?);
+                }
+            }
+        }
+        if let Some(previous) = previous
+            && previous.files.len() == files.len()
+            && previous.files.iter().zip(&files).all(|(old, new)| Arc::ptr_eq(old, new))
+        {
+            return Ok(Arc::clone(previous));
+        }
+        files.sort_by(|a, b| a.meta().location.cmp(&b.meta().location));
+        files.dedup_by(|a, b| a.meta().location == b.meta().location);
+        let snapshot =
+            Arc::new(Snapshot::new(self.key.clone(), files, previous.map(AsRef::as_ref))?);
+        self.caches.statistics.put(&snapshot);
+        Ok(snapshot)
+    }
+
+    /// The data files at `url`. Those that did not change keep their id from `previous`.
+    async fn list(
+        &self,
+        url: &ListingTableUrl,
+        previous: Option<&Snapshot>,
+    ) -> Result<Vec<Arc<FileId>>> {
+        let root: Path =
+            url.prefix().parts().chain(self.key.prefix.iter().flat_map(Path::parts)).collect();
+        let store = self.store.inner();
+        let has_ttl = self.session.runtime_env().cache_manager.get_list_files_cache_ttl().is_some();
+        let listing = if has_ttl {
+            if previous.is_some_and(Snapshot::is_outdated) {
+                self.forget_stock_listing();
+            }
+            url.list_prefixed_files(self.session, store.as_ref(), self.key.prefix.clone(), "")
+                .await?
+        } else if let Some(path) = self.store.local_path(&root) {
+            return self.list_local(url, path, root, previous).await;
+        } else {
+            let single = if url.is_collection() { None } else { Some(store.head(&root).await) };
+            match single {
+                None | Some(Err(object_store::Error::NotFound { .. })) => {
+                    store.list(Some(&root)).err_into().boxed()
+                }
+                Some(found) => stream::iter([Ok(found?)]).boxed(),
+            }
+        };
+        let mut files = Vec::new();
+        for meta in listing.try_collect::<Vec<_>>().await? {
+            if meta.size == 0 || !self.belongs(url, &meta.location) {
+                continue;
+            }
+            let known =
+                previous.and_then(|old| Some(&old.files[old.position(meta.location.as_ref())?]));
+            let same = |known: &&Arc<FileId>| match known.local_version() {
+                Some(_) => {
+                    (known.meta().size, known.meta().last_modified)
+                        == (meta.size, meta.last_modified)
+                }
+                None => *known.meta() == meta,
+            };
+            files.push(match known.filter(same).filter(|known| !known.is_outdated()) {
+                Some(known) => Arc::clone(known),
+                None if self.store.is_local() => {
+                    match self.store.current_id(&meta.location).await {
+                        Err(cause) if is_not_found(&cause) => continue,
+                        id => id?,
+                    }
+                }
+                None => self.store.listed_id(meta),
+            });
+        }
+        Ok(files)
+    }
+
+    async fn list_local(
+        &self,
+        url: &ListingTableUrl,
+        path: std::path::PathBuf,
+        root: Path,
+        previous: Option<&Snapshot>,
+    ) -> Result<Vec<Arc<FileId>>> {
+        let (keep_hidden, threads) = (names_hidden(url), self.session.config().target_partitions());
+        let listed = blocking(move || {
+            let listed = local::list(path, root.as_ref(), keep_hidden, threads)?;
+            let now = SystemTime::now();
+            if let Some(pause) =
+                listed.iter().filter_map(|(_, version)| version.settling_time(now)).max()
+            {
+                std::thread::sleep(pause);
+            }
+            Ok::<_, datafusion::common::DataFusionError>(listed)
+        });
+        let listed = listed.await??;
+        let mut known = previous.iter().flat_map(|previous| &previous.files).peekable();
+        let mut files = Vec::new();
+        for (location, version) in listed {
+            while known.next_if(|old| old.meta().location.as_ref() < location.as_str()).is_some() {}
+            let unchanged = |old: &&Arc<FileId>| {
+                old.local_version() == Some(&version)
+                    && old.meta().location.as_ref() == location
+                    && !old.is_outdated()
+            };
+            if let Some(old) = known.next_if(unchanged) {
+                files.push(Arc::clone(old));
+            } else if version.size() > 0 && location.ends_with(&self.key.extension) {
+                let invalid =
+                    |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
+                let location = Path::parse(&location).map_err(invalid)?;
+                if self.belongs(url, &location) {
+                    files.push(self.store.local_id(location, version));
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn belongs(&self, url: &ListingTableUrl, location: &Path) -> bool {
+        let below: Vec<_> = url.strip_prefix(location).into_iter().flatten().collect();
+        let hidden =
+            below.iter().rev().enumerate().any(|(height, name)| is_hidden(name, height > 0));
+        location.as_ref().ends_with(&self.key.extension)
+            && url.contains(location, self.key.ignore_subfolders)
+            && (!hidden || names_hidden(url))
+    }
+
+    fn forget_stock_listing(&self) {
+        if let Some(cache) = self.session.runtime_env().cache_manager.get_list_files_cache() {
+            for url in &self.key.urls {
+                cache.remove(&TableScopedPath {
+                    table: url.get_table_ref().clone(),
+                    path: url.prefix().clone(),
+                });
+            }
+        }
+    }
+}
+
+/// Whether the user's own pattern asks for hidden names, as `_part*.parquet` does.
+fn names_hidden(url: &ListingTableUrl) -> bool {
+    url.get_glob()
+        .as_ref()
+        .is_some_and(|glob| glob.as_str().split('/').any(|part| is_hidden(part, false)))
+}
+
+fn is_not_found(error: &datafusion::common::DataFusionError) -> bool {
+    matches!(error, datafusion::common::DataFusionError::ObjectStore(cause) if matches!(**cause, object_store::Error::NotFound { .. }))
+}

@@ -1,0 +1,387 @@
+//! Plans one scan: lists, prunes, and describes the surviving files to DataFusion.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::UInt32Array;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::catalog::{ScanArgs, Session, TableProvider};
+use datafusion::common::instant::Instant;
+use datafusion::common::stats::Precision;
+use datafusion::common::{ColumnStatistics, DFSchema, Result, Statistics};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{LexOrdering, conjunction_opt};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion_datasource::file_scan_config::output_partitioning_from_partition_fields;
+use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
+use datafusion_fastscan_footer::CachingReaderFactory;
+use datafusion_fastscan_footer::internal::summary_metric;
+
+use crate::aggregate::LeafStatistics;
+use crate::column::{exact, total};
+use crate::gather::{Gathered, View};
+use crate::ordering::orderings;
+use crate::partitions::confined_to;
+use crate::wanted::{Kinds, Wanted, for_each_path};
+use crate::{ColumnPath, FastscanTable};
+
+/// The widest scan whose files get dense statistics merely for DataFusion's opener.
+const MAX_DENSE_COLUMNS: usize = 64;
+
+pub(crate) async fn plan(
+    table: &FastscanTable,
+    session: &dyn Session,
+    args: &ScanArgs<'_>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let started = Instant::now();
+    let request = &Request::new(table, session, args)?;
+    let files = &table
+        .files(session)?
+        .under(confined_to(&table.partition_columns, &request.partition_filters));
+    let plan = |snapshot| async move {
+        let view = View::new(table, files, snapshot)?;
+        let selected = view.partitions.select(session, &request.partition_filters)?;
+        let source = request.source(&view);
+        let metrics = source.metrics().clone();
+        summary_metric(&metrics).subset_time("listing_time", 0).add_elapsed(started);
+        if view.snapshot.files.is_empty() {
+            let schema = request.schema.table_schema().project(&request.projection)?;
+            return Ok(Arc::new(EmptyExec::new(Arc::new(schema))) as _);
+        }
+        let mut planner = Planner {
+            request,
+            view,
+            selected,
+            gathered: None,
+            orderings: Vec::new(),
+            truncated: false,
+        };
+        planner.choose_files(&metrics).await?;
+        Ok(DataSourceExec::from_data_source(planner.config(source)?) as _)
+    };
+    files.with_snapshot(plan).await
+}
+
+/// What a query asks of the table, over only the columns that it touches.
+struct Request {
+    schema: TableSchema,
+    /// For each column of `schema`, its position in the table.
+    table_positions: Vec<usize>,
+    projection: Vec<usize>,
+    partition_filters: Vec<Expr>,
+    pruner: Option<Pruner>,
+    wanted: Wanted,
+    /// The limit, if any rows will do.
+    limit: Option<usize>,
+}
+
+impl Request {
+    fn new(table: &FastscanTable, session: &dyn Session, args: &ScanArgs<'_>) -> Result<Self> {
+        let (fields, in_files) = (table.schema.fields(), table.file_schema.fields().len());
+        let projected =
+            args.projection().map_or_else(|| (0..fields.len()).collect(), <[usize]>::to_vec);
+        let filters = args.filters().unwrap_or_default().iter().cloned();
+        let (partition_filters, filters): (Vec<_>, Vec<_>) =
+            filters.partition(|f| table.is_partition_filter(f));
+
+        let mut touched: BTreeSet<_> =
+            projected.iter().copied().chain(in_files..fields.len()).collect();
+        let named = filters.iter().flat_map(Expr::column_refs);
+        touched.extend(named.filter_map(|column| Some(fields.find(&column.name)?.0)));
+        // An adapter may compute one column from others.
+        touched.extend((0..in_files).filter(|_| table.adapter.is_some()));
+        let table_positions: Vec<_> = touched.into_iter().collect();
+        let kept = table_positions
+            .iter()
+            .take_while(|at| **at < in_files)
+            .map(|at| Arc::clone(&fields[*at]));
+        let file_schema =
+            Schema::new_with_metadata(kept.collect::<Fields>(), table.schema.metadata().clone());
+        let schema = TableSchema::builder(Arc::new(file_schema))
+            .with_table_partition_cols(table.partition_columns.clone())
+            .build();
+
+        let mut wanted = Wanted::new(args.statistics_requests());
+        if args.statistics_requests().is_empty() {
+            let kinds = Kinds::BOUNDS.and(Kinds::DISTINCT).and(Kinds::BYTES);
+            projected.iter().for_each(|at| wanted.add(ColumnPath::new(fields[*at].name()), kinds));
+        }
+        filters
+            .iter()
+            .for_each(|filter| for_each_path(filter, |_, path| wanted.add(path, Kinds::BOUNDS)));
+        let names = DFSchema::try_from(Arc::clone(schema.table_schema()))?;
+        // A filter that cannot be planned here, such as a subquery, only prunes later.
+        let conjuncts =
+            filters.iter().filter_map(|f| session.create_physical_expr(f.clone(), &names).ok());
+        Ok(Self {
+            pruner: conjunction_opt(conjuncts)
+                .and_then(|p| Pruner::new(&p, schema.table_schema().fields())),
+            projection: projected
+                .iter()
+                .map(|at| table_positions.partition_point(|other| other < at))
+                .collect(),
+            limit: args.limit().filter(|_| filters.is_empty()),
+            schema,
+            table_positions,
+            partition_filters,
+            wanted,
+        })
+    }
+
+    fn source(&self, view: &View<'_>) -> ParquetSource {
+        let options = view.table.options.clone();
+        let options = options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
+        let (store, cache) =
+            (Arc::clone(&view.files.store), Arc::clone(&view.files.caches.footers));
+        ParquetSource::new(self.schema.clone())
+            .with_table_parquet_options(options)
+            .with_parquet_file_reader_factory(Arc::new(CachingReaderFactory::provisional(
+                store, cache,
+            )))
+    }
+}
+
+struct Planner<'a> {
+    request: &'a Request,
+    view: View<'a>,
+    /// The files to scan, as positions in the snapshot.
+    selected: Vec<u32>,
+    /// Their statistics, unless `collect_statistics` is off.
+    gathered: Option<Gathered>,
+    orderings: Vec<LexOrdering>,
+    /// Whether files were left out because others satisfy the limit.
+    truncated: bool,
+}
+
+impl Planner<'_> {
+    async fn choose_files(&mut self, metrics: &ExecutionPlanMetricsSet) -> Result<()> {
+        let (started, session, table) = (Instant::now(), self.view.files.session, self.view.table);
+        let schema = self.request.schema.table_schema();
+        let mut loaded = 0;
+        if session.config().collect_statistics() {
+            if let Some(pruner) = &self.request.pruner {
+                let mut bounds = Wanted::default();
+                pruner
+                    .columns()
+                    .iter()
+                    .for_each(|(path, _)| bounds.add(path.clone(), Kinds::BOUNDS));
+                let gathered = self.view.gather(&self.selected, &bounds, false).await?;
+                loaded += gathered.loaded;
+                self.prune(pruner, &gathered);
+            } else if let Some(limit) = self.request.limit {
+                loaded += self.keep_enough_rows(limit).await?;
+            }
+            let mut gathered = self.view.gather(&self.selected, &self.request.wanted, true).await?;
+            if let Some(pruner) = self.request.pruner.as_ref().filter(|_| table.source.is_some()) {
+                let kept = self.prune(pruner, &gathered);
+                gathered.take(&kept)?;
+            }
+            // DataFusion checks an ordering across files against the bounds of its keys.
+            self.orderings = orderings(table, session, schema, &gathered.files)?;
+            let mut with_keys = self.request.wanted.clone();
+            self.sort_columns().into_iter().for_each(|path| with_keys.add(path, Kinds::BOUNDS));
+            if with_keys.columns != self.request.wanted.columns {
+                loaded += gathered.loaded;
+                gathered = self.view.gather(&self.selected, &with_keys, true).await?;
+            }
+            loaded += gathered.loaded;
+            self.gathered = Some(gathered);
+        } else {
+            self.orderings = orderings(table, session, schema, &[])?;
+        }
+        let (listed, strays) = (self.view.snapshot.files.len(), self.view.partitions.strays());
+        let count = |name: &'static str, count| summary_metric(metrics).counter(name, 0).add(count);
+        count("files_listed", listed);
+        count("files_pruned", listed - strays - self.selected.len());
+        count("statistics_files_loaded", loaded);
+        if strays > 0 {
+            count("files_outside_partitions", strays);
+        }
+        summary_metric(metrics).subset_time("statistics_load_time", 0).add_elapsed(started);
+        Ok(())
+    }
+
+    /// Drops the files that cannot match, and returns the former positions of the others.
+    fn prune(&mut self, pruner: &Pruner, gathered: &Gathered) -> UInt32Array {
+        let bounds = pruner
+            .columns()
+            .iter()
+            .map(|(path, _)| Some(gathered.columns.get(path)?.bounds.clone()));
+        let keep = pruner.prune(self.selected.len(), &bounds.collect::<Vec<_>>());
+        let kept = UInt32Array::from_iter_values(
+            (0..).zip(keep).filter(|(_, keep)| *keep).map(|(at, _)| at),
+        );
+        self.selected = kept.values().iter().map(|at| self.selected[*at as usize]).collect();
+        kept
+    }
+
+    /// Counts rows in ever longer prefixes of the files until one holds `limit`.
+    async fn keep_enough_rows(&mut self, limit: usize) -> Result<usize> {
+        let (mut length, mut loaded) = (1, 0);
+        while length < self.selected.len() {
+            let gathered =
+                self.view.gather(&self.selected[..length], &Wanted::default(), true).await?;
+            loaded += gathered.loaded;
+            if gathered.files.iter().filter_map(|file| exact(file.rows)).sum::<u64>()
+                >= limit as u64
+            {
+                self.selected.truncate(length);
+                self.truncated = true;
+            }
+            length *= 8;
+        }
+        Ok(loaded)
+    }
+
+    fn sort_columns(&self) -> BTreeSet<ColumnPath> {
+        let keys = self.orderings.iter().flatten().flat_map(|key| collect_columns(&key.expr));
+        keys.map(|column| ColumnPath::new(column.name())).collect()
+    }
+
+    /// The statistics of `files` for each column of `schema`. What was not requested is absent.
+    fn statistics(&self, schema: &SchemaRef, files: Range<usize>) -> Statistics {
+        let mut statistics = Statistics::new_unknown(schema);
+        let Some(gathered) = &self.gathered else {
+            return statistics;
+        };
+        let whole = || gathered.files[files.clone()].iter();
+        statistics.num_rows = total(whole().map(|file| file.rows));
+        if self.request.wanted.total_bytes {
+            statistics.total_byte_size = total(whole().map(|file| file.bytes));
+        }
+        for (path, column) in gathered.columns.iter().filter(|(path, _)| !path.is_nested()) {
+            if let Some((position, _)) = schema.fields().find(path.root()) {
+                statistics.column_statistics[position] = column.statistics(files.clone());
+            }
+        }
+        if self.truncated { statistics.to_inexact() } else { statistics }
+    }
+
+    /// DataFusion orders files by their bounds alone, but NaN and NULL sort outside those.
+    fn file_statistics(
+        &self,
+        gathered: &Gathered,
+        sort_columns: &BTreeSet<ColumnPath>,
+        at: usize,
+    ) -> Statistics {
+        let schema = self.request.schema.file_schema();
+        let mut statistics = self.statistics(schema, at..at + 1);
+        for (path, column) in gathered.columns.iter().filter(|(path, _)| !path.is_nested()) {
+            let bounds = &column.bounds;
+            if (!bounds.nan_free(at) || (sort_columns.contains(path) && !bounds.null_free(at)))
+                && let Some((position, _)) = schema.fields().find(path.root())
+            {
+                let ColumnStatistics { min_value, max_value, .. } =
+                    &mut statistics.column_statistics[position];
+                (*min_value, *max_value) = (Precision::Absent, Precision::Absent);
+            }
+        }
+        statistics
+    }
+
+    fn partitioned_files(&self) -> Vec<PartitionedFile> {
+        let gathered = self.gathered.as_ref().filter(|gathered| !gathered.columns.is_empty());
+        let bounds = gathered.map(|gathered| {
+            let columns =
+                gathered.columns.iter().map(|(path, column)| (path.clone(), column.bounds.clone()));
+            Arc::new(columns.collect::<HashMap<_, _>>())
+        });
+        // Our opener reads the sparse bounds. DataFusion's needs dense statistics.
+        let rules = self.view.files.session.physical_optimizers();
+        let stock_opener = !rules.iter().any(|rule| rule.name() == "fastscan_nested");
+        let narrow = self.request.table_positions.len() <= MAX_DENSE_COLUMNS;
+        let dense = gathered.filter(|_| !self.orderings.is_empty() || (stock_opener && narrow));
+        let sort_columns = self.sort_columns();
+        let file = |(index, position): (usize, &u32)| {
+            let id = &self.view.snapshot.files[*position as usize];
+            let mut file = PartitionedFile::new_from_meta(id.meta().clone())
+                .with_partition_values(self.view.partitions.values(*position).to_vec());
+            file.extensions.insert_arc(Arc::clone(id));
+            if let Some(columns) = bounds.clone() {
+                file.extensions.insert(FileBounds { columns, files: self.selected.len(), index });
+            }
+            match dense {
+                Some(gathered) => file.with_statistics(Arc::new(self.file_statistics(
+                    gathered,
+                    &sort_columns,
+                    index,
+                ))),
+                None => file,
+            }
+        };
+        let mut files: Vec<_> = self.selected.iter().enumerate().map(file).collect();
+        if let (Some(first), Some(gathered)) =
+            (files.first_mut(), gathered.filter(|_| !self.truncated))
+        {
+            LeafStatistics::of(gathered).map(|statistics| first.extensions.insert(statistics));
+        }
+        files
+    }
+
+    fn config(self, source: ParquetSource) -> Result<FileScanConfig> {
+        let (table, options) = (self.view.table, self.view.files.session.config_options());
+        let (schema, target) =
+            (self.request.schema.table_schema(), options.execution.target_partitions.max(1));
+        let files = FileGroup::new(self.partitioned_files());
+
+        let min_partitions = options.optimizer.preserve_file_partitions;
+        let by_value = (min_partitions > 0 && !table.partition_columns.is_empty())
+            .then(|| files.clone().group_by_partition_values(target))
+            .filter(|groups| groups.len() >= min_partitions);
+        let by_bounds =
+            self.orderings.first().filter(|_| options.execution.split_file_groups_by_statistics);
+        let by_bounds = by_bounds.and_then(|ordering| {
+            let all = std::slice::from_ref(&files);
+            FileScanConfig::split_groups_by_statistics_with_target_partitions(
+                schema, all, ordering, target,
+            )
+            .ok()
+        });
+        let partitioning = by_value.as_ref().and_then(|groups| {
+            output_partitioning_from_partition_fields(
+                schema,
+                &table.partition_columns,
+                groups.len(),
+            )
+        });
+        let groups =
+            match by_value.or(by_bounds.filter(|groups| (1..=target).contains(&groups.len()))) {
+                Some(groups) => groups,
+                // An empty scan still shows what was pruned.
+                None if files.is_empty() => vec![files],
+                None => {
+                    let mut start = 0;
+                    let with_statistics = |group: FileGroup| {
+                        start += group.len();
+                        let statistics = self.statistics(schema, start - group.len()..start);
+                        group.with_statistics(Arc::new(statistics))
+                    };
+                    files.split_files(target).into_iter().map(with_statistics).collect()
+                }
+            };
+        let constraints = table
+            .stock
+            .as_ref()
+            .and_then(|stock| stock.constraints()?.project(&self.request.table_positions));
+        Ok(FileScanConfigBuilder::new(table.location.store_url(), Arc::new(source))
+            .with_file_groups(groups)
+            .with_statistics(self.statistics(schema, 0..self.selected.len()))
+            .with_constraints(constraints.unwrap_or_default())
+            .with_projection_indices(Some(self.request.projection.clone()))?
+            .with_limit(self.request.limit)
+            .with_output_ordering(self.orderings)
+            .with_output_partitioning(partitioning)
+            .with_expr_adapter(table.adapter.clone())
+            .build())
+    }
+}

@@ -1,0 +1,106 @@
+//! The optimizer rule that serves stock Parquet listing tables through a [`FastscanTable`].
+//!
+//! `register_parquet`, `read_parquet` and `FROM 'path'` offer no other hook.
+
+use std::fmt::{self, Write};
+use std::sync::{Arc, Weak};
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use parking_lot::Mutex;
+
+use crate::cache::Caches;
+use crate::{FastscanOptions, FastscanTable};
+
+/// Each live table that was seen, and what serves it.
+type Seen = Vec<(Weak<dyn TableProvider>, Option<Arc<FastscanTable>>)>;
+
+pub(crate) struct SwapListingTables {
+    caches: Caches,
+    seen: Mutex<Seen>,
+}
+
+impl fmt::Debug for SwapListingTables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SwapListingTables")
+    }
+}
+
+impl SwapListingTables {
+    pub fn new(caches: Caches) -> Self {
+        Self { caches, seen: Mutex::default() }
+    }
+
+    /// The table that serves `provider`, if it is a listing table that we can serve.
+    pub fn replacement(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<FastscanTable>> {
+        let listing = provider.downcast_ref::<ListingTable>()?;
+        let mut seen = self.seen.lock();
+        seen.retain(|(table, _)| table.strong_count() > 0);
+        let provider = Arc::downgrade(provider);
+        if let Some((_, replacement)) = seen.iter().find(|(table, _)| table.ptr_eq(&provider)) {
+            return replacement.clone();
+        }
+        let table = FastscanTable::try_from_listing(listing.clone()).ok();
+        let replacement = table.map(|table| Arc::new(table.with_default_caches(&self.caches)));
+        seen.push((provider, replacement.clone()));
+        replacement
+    }
+}
+
+impl OptimizerRule for SwapListingTables {
+    fn name(&self) -> &str {
+        "fastscan_listing_tables"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(
+        &self,
+        mut plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if let LogicalPlan::TableScan(scan) = &mut plan
+            && FastscanOptions::of(&config.options()).enabled
+            && let Ok(provider) = source_as_provider(&scan.source)
+            && let Some(table) = self.replacement(&provider)
+        {
+            scan.source = provider_as_source(table);
+            return Ok(Transformed::yes(plan));
+        }
+        Ok(Transformed::no(plan))
+    }
+}
+
+/// Whether `table` may have an expression adapter. It has no getter, so its debug form is
+/// searched, and anything unexpected counts as a yes.
+pub(crate) fn may_have_adapter(table: &ListingTable) -> bool {
+    #[derive(Default)]
+    struct Search {
+        /// The pieces written since the field's name.
+        since_name: Option<usize>,
+        values: Vec<bool>,
+    }
+    impl Write for Search {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            self.since_name = match self.since_name {
+                _ if piece == "expr_adapter_factory" => Some(0),
+                Some(0) if piece == ": " => Some(1),
+                Some(1) => {
+                    self.values.push(piece == "None");
+                    None
+                }
+                _ => None,
+            };
+            Ok(())
+        }
+    }
+    let mut search = Search::default();
+    write!(search, "{table:?}").is_err() || search.values != [true]
+}

@@ -1,0 +1,210 @@
+//! The table provider.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
+use datafusion::common::{Constraints, Result, not_impl_err, plan_err};
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::listing::ListingTable;
+use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_footer::internal::plain_parquet_options;
+use object_store::ObjectMeta;
+
+use crate::cache::Caches;
+use crate::listing::{Files, Location};
+use crate::swap::may_have_adapter;
+use crate::{FastscanOptions, StatisticsSource};
+
+/// A Parquet table that loads only the statistics that a query requests, prunes its files
+/// while planning, and scans only the columns that the query touches.
+#[derive(Debug, Clone)]
+pub struct FastscanTable {
+    pub(crate) schema: SchemaRef,
+    pub(crate) file_schema: SchemaRef,
+    pub(crate) partition_columns: Fields,
+    pub(crate) location: Location,
+    /// `None` takes the session's.
+    pub(crate) options: Option<TableParquetOptions>,
+    pub(crate) source: Option<Arc<dyn StatisticsSource>>,
+    pub(crate) adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    /// Writes, and serves queries while `fastscan.enabled` is false.
+    pub(crate) stock: Option<Arc<ListingTable>>,
+    /// For sessions that have no caches of their own.
+    caches: Caches,
+    owner: Option<u64>,
+}
+
+fn new_owner() -> Option<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    Some(NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl FastscanTable {
+    /// A table over the locations of `table`, which are listed again for each query.
+    ///
+    /// It fails unless `table` is plain Parquet: not encrypted, without a declared output
+    /// partitioning, and without an adapter. Give that to [`Self::with_expr_adapter`].
+    pub fn try_from_listing(table: ListingTable) -> Result<Self> {
+        if plain_parquet_options(table.options().format.as_ref()).is_some()
+            && may_have_adapter(&table)
+        {
+            return plan_err!(
+                "A ListingTable's expression adapter must be given to with_expr_adapter"
+            );
+        }
+        Self::from_plain_listing(table)
+    }
+
+    /// As [`Self::try_from_listing`], for a table that is known to have no adapter.
+    pub(crate) fn from_plain_listing(table: ListingTable) -> Result<Self> {
+        let listing = table.options();
+        let options = plain_parquet_options(listing.format.as_ref());
+        let Some(options) = options.filter(|_| listing.output_partitioning.is_none()) else {
+            return plan_err!(
+                "FastscanTable needs unencrypted Parquet without a declared output partitioning"
+            );
+        };
+        let schema = table.schema();
+        let (in_files, in_paths) =
+            schema.fields().split_at(schema.fields().len() - listing.table_partition_cols.len());
+        Ok(Self {
+            file_schema: Arc::new(Schema::new_with_metadata(in_files, schema.metadata().clone())),
+            partition_columns: in_paths.into(),
+            location: Location::Listed {
+                urls: table.table_paths().clone(),
+                extension: listing.file_extension.clone(),
+            },
+            options: Some(options.clone()),
+            source: None,
+            adapter: None,
+            caches: Caches::default(),
+            owner: None,
+            schema,
+            stock: Some(Arc::new(table)),
+        })
+    }
+
+    /// A read-only table over exactly `files`, as a catalog or a table format lists them.
+    ///
+    /// The files must never be rewritten in place. Their sizes must be right; their times and
+    /// ETags may be left unset.
+    pub fn from_files(store: ObjectStoreUrl, schema: SchemaRef, files: Vec<ObjectMeta>) -> Self {
+        Self {
+            file_schema: Arc::clone(&schema),
+            partition_columns: Fields::empty(),
+            location: Location::Fixed { store, files: files.into() },
+            options: None,
+            source: None,
+            adapter: None,
+            stock: None,
+            caches: Caches::default(),
+            owner: new_owner(),
+            schema,
+        }
+    }
+
+    /// Asks `source` for statistics first. Footers fill its gaps.
+    #[must_use]
+    pub fn with_statistics_source(self, source: Arc<dyn StatisticsSource>) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// Matches the table's columns to each file's through `adapter`, for statistics as for rows.
+    #[must_use]
+    pub fn with_expr_adapter(self, adapter: Arc<dyn PhysicalExprAdapterFactory>) -> Self {
+        Self { adapter: Some(adapter), owner: new_owner(), ..self }
+    }
+
+    pub(crate) fn with_default_caches(self, caches: &Caches) -> Self {
+        Self { caches: caches.clone(), ..self }
+    }
+
+    pub(crate) fn files<'a>(&'a self, session: &'a dyn Session) -> Result<Files<'a>> {
+        Files::new(session, &self.caches, &self.location, self.owner)
+    }
+
+    /// Whether `filter` can be decided from folder names alone.
+    pub(crate) fn is_partition_filter(&self, filter: &Expr) -> bool {
+        let names: Vec<_> =
+            self.partition_columns.iter().map(|field| field.name().as_str()).collect();
+        !names.is_empty() && expr_applicable_for_cols(&names, filter)
+    }
+}
+
+#[async_trait]
+impl TableProvider for FastscanTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.stock.as_ref()?.constraints()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.stock.as_ref()?.get_table_definition()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.stock.as_ref()?.get_column_default(column)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match self.is_partition_filter(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Inexact,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let args = ScanArgs::default().with_projection(projection.map(Vec::as_slice));
+        let args = args.with_filters(Some(filters)).with_limit(limit);
+        Ok(self.scan_with_args(session, args).await?.into_inner())
+    }
+
+    async fn scan_with_args<'a>(
+        &self,
+        session: &dyn Session,
+        args: ScanArgs<'a>,
+    ) -> Result<ScanResult> {
+        let enabled = FastscanOptions::of(session.config_options()).enabled;
+        match self.stock.as_ref().filter(|_| !enabled && self.adapter.is_none()) {
+            Some(stock) => stock.scan_with_args(session, args).await,
+            None => crate::scan::plan(self, session, &args).await.map(ScanResult::new),
+        }
+    }
+
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match &self.stock {
+            Some(stock) => stock.insert_into(session, input, operation).await,
+            None => not_impl_err!("A table with a fixed list of files cannot be inserted into"),
+        }
+    }
+}
