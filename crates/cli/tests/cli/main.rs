@@ -1,0 +1,3 @@
+//! Runs the `fastscan` binary as a user does.
+
+mod purge;
