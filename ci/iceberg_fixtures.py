@@ -119,13 +119,15 @@ def renamed(lake: Lake, name: str) -> Table:
     point = pa.struct([("x", pa.int32()), ("y", pa.int32())])
     columns = [("old", pa.int32()), ("a", pa.int64()), ("b", pa.int64()), ("reborn", pa.string()), ("f", pa.float32())]
     nested = [("point", point), ("path", pa.list_(point)), ("places", pa.map_(pa.string(), point))]
-    schema = pa.schema([*columns, ("odd name", pa.int64()), *nested])
+    schema = pa.schema([*columns, ("odd name", pa.int64()), ("tags", pa.list_(pa.string())), *nested])
     # Without metrics, statistics for `a` and `b` can only come from footers.
     table = lake.create(name, schema, {f"write.metadata.metrics.column.{column}": "none" for column in "ab"})
 
     def row(i: int) -> dict[str, Any]:
         at = {"x": i, "y": 100 + i}
-        nested = {"point": at if i else None, "path": [at, None] if i else None, "places": [("home", at)]}
+        # No list of structs is null, since PyIceberg's scan turns those into empty lists.
+        nested: dict[str, Any] = {"point": at if i else None, "path": [at, None][:i], "places": [("home", at)]}
+        nested["tags"] = [f"tag-{i}"] if i else None
         return {"old": i, "a": i, "b": 1000 + i, "reborn": "first life", "f": i / 2, "odd name": i, **nested}
 
     table.append(pa.Table.from_pylist([row(i) for i in range(3)], schema))
@@ -133,14 +135,14 @@ def renamed(lake: Lake, name: str) -> Table:
         table.update_schema().rename_column(old, new).commit()
     for old, new in [("point.x", "spare"), ("point.y", "x"), ("point.spare", "y"), ("places.value.y", "north")]:
         table.update_schema().rename_column(old, new).commit()
-    table.update_schema().delete_column("reborn").commit()
+    table.update_schema().rename_column("tags", "labels").delete_column("reborn").commit()
     with table.update_schema() as update:
         update.add_column("reborn", StringType())
         update.add_column(("point", "z"), LongType())
         update.update_column("id", LongType())
         update.update_column("f", DoubleType())
     later = {"id": 1 << 40, "a": 2000, "b": 50, "reborn": "second life", "point": {"x": 7, "y": 8, "z": 9}}
-    table.append(pa.Table.from_pylist([later], table.schema().as_arrow()))
+    table.append(pa.Table.from_pylist([{**later, "path": [], "places": []}], table.schema().as_arrow()))
     return table
 
 

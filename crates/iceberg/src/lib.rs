@@ -1,5 +1,4 @@
-//! A fast, resumable purge for Apache Iceberg tables.
-
+#![doc = include_str!("../README.md")]
 // `inventory`, under `typetag`, expands to a `cfg` for a target that this compiler does not know.
 #![allow(unexpected_cfgs)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
@@ -12,8 +11,11 @@ mod location;
 pub mod manifest;
 mod metadata;
 mod purge;
+mod scan;
 mod stores;
 
+pub use datafusion_fastscan_statistics::FastscanTable;
 pub use error::{Error, Problem, Result};
 pub use purge::{FileKind, KeepReason, Progress, Purge, PurgePlan, PurgeReport, TableFile, Tally};
+pub use scan::{IcebergExt, provider_for_metadata_file, provider_for_table};
 pub use stores::Stores;

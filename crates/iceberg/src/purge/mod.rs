@@ -35,20 +35,6 @@ use crate::stores::{Files, Stores};
 /// A purge that is interrupted at any point, or that fails to delete some files, is finished
 /// by running it again. The catalog must be able to rename tables, and the calls need a Tokio
 /// runtime.
-///
-/// ```no_run
-/// use datafusion_fastscan_iceberg::{Purge, Stores};
-/// use iceberg::{Catalog, TableIdent};
-///
-/// # async fn purge(catalog: &dyn Catalog) -> Result<(), Box<dyn std::error::Error>> {
-/// let table = TableIdent::from_strs(["db", "events"])?;
-/// let report = Purge::new(catalog, table, Stores::local()).run().await?;
-/// for failure in &report.failed {
-///     eprintln!("could not delete {failure}");
-/// }
-/// # Ok(())
-/// # }
-/// ```
 pub struct Purge<'a> {
     entry: CatalogEntry<'a>,
     stores: Stores,

@@ -4,4 +4,5 @@ mod manifest;
 mod purge;
 mod purge_interrupted;
 mod purge_sharing;
+mod scan;
 mod support;
