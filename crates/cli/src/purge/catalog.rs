@@ -28,9 +28,6 @@ impl Opened {
         let folder = self.folder.as_ref()?;
         let recorded = metadata_location.strip_prefix("file://")?;
         let original = Path::new(recorded).canonicalize().ok()?;
-        if original.starts_with(folder) {
-            return None;
-        }
         let tails = recorded.match_indices('/').map(|(at, _)| &recorded[at + 1..]);
         tails
             .filter_map(|tail| folder.join(tail).canonicalize().ok())
