@@ -59,6 +59,8 @@ impl FastscanExt for SessionStateBuilder {
         let builder = builder.with_fastscan_nested();
         #[cfg(feature = "uring")]
         let builder = builder.with_fastscan_uring();
+        #[cfg(feature = "iceberg")]
+        let builder = iceberg::IcebergExt::with_fastscan_iceberg(builder);
         builder
     }
 }
