@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Runs every test that needs no server. It needs Rust and Python 3.11 or later.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+FASTSCAN_PYTHON=$(ci/python.sh)
+export FASTSCAN_PYTHON AWS_EC2_METADATA_DISABLED=true PYTHONDONTWRITEBYTECODE=1
+
+# Always the whole workspace: another selection changes features and rebuilds DataFusion.
+cargo test --workspace --all-features
