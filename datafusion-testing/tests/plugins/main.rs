@@ -1,0 +1,21 @@
+//! Each plug-in through its own extension method, and all of them through `with_fastscan()`.
+
+mod footer {
+    mod cache;
+    mod damage;
+    mod narrowing;
+    mod scans;
+}
+mod nested {
+    mod access;
+    mod scans;
+}
+mod schemas;
+mod session;
+mod statistics {
+    mod answers;
+    mod folders;
+    mod freshness;
+    mod sources;
+}
+mod support;
