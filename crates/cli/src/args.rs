@@ -28,11 +28,23 @@ pub enum Command {
     Purge(crate::purge::PurgeArgs),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum PlugIn {
+    Footer,
+    Statistics,
+    Nested,
+    Uring,
+}
+
 #[derive(Debug, clap::Args)]
 pub struct ShellArgs {
     /// Run plain DataFusion, with none of the plug-ins
     #[arg(long)]
     pub stock: bool,
+
+    /// Leave a plug-in out. `footer` takes with it `statistics` and `nested`, which need it
+    #[arg(long, value_enum, value_name = "PLUG_IN", conflicts_with = "stock")]
+    pub without: Vec<PlugIn>,
 
     /// Run these statements and exit, stopping at the first that fails
     #[arg(short, long, num_args = 0.., value_parser = NonEmptyStringValueParser::new())]

@@ -19,9 +19,10 @@ use datafusion_cli::functions::{
 use datafusion_cli::object_storage::StdinCarriesCommands;
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::pool_type::PoolType;
-use datafusion_fastscan::FastscanExt;
+use datafusion_fastscan::iceberg::IcebergExt;
+use datafusion_fastscan::{FastscanExt, FooterExt, NestedExt, StatisticsExt, UringExt};
 
-use crate::args::ShellArgs;
+use crate::args::{PlugIn, ShellArgs};
 use crate::stores::ShellStores;
 
 pub async fn build(
@@ -32,7 +33,7 @@ pub async fn build(
     let mut builder =
         SessionStateBuilder::new().with_config(config(args, sql_on_stdin)?).with_default_features();
     if !args.stock {
-        builder = builder.with_fastscan();
+        builder = install(builder, &args.without);
     }
     let (stores, local) =
         (ShellStores::new(Arc::clone(profiled)), ObjectStoreUrl::local_filesystem());
@@ -55,6 +56,23 @@ pub async fn build(
         .register_udtf("statistics_cache", Arc::new(StatisticsCacheFunc::new(Arc::clone(&caches))));
     context.register_udtf("list_files_cache", Arc::new(ListFilesCacheFunc::new(caches)));
     Ok(context)
+}
+
+fn install(mut builder: SessionStateBuilder, without: &[PlugIn]) -> SessionStateBuilder {
+    if without.is_empty() {
+        return builder.with_fastscan();
+    }
+    let has = |plug_in| !without.contains(&plug_in);
+    if has(PlugIn::Footer) {
+        builder = builder.with_fastscan_footer();
+        if has(PlugIn::Statistics) {
+            builder = builder.with_fastscan_statistics().with_fastscan_iceberg();
+        }
+        if has(PlugIn::Nested) {
+            builder = builder.with_fastscan_nested();
+        }
+    }
+    if has(PlugIn::Uring) { builder.with_fastscan_uring() } else { builder }
 }
 
 fn config(args: &ShellArgs, sql_on_stdin: bool) -> Result<SessionConfig> {
