@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, internal_datafusion_err};
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetRowSelection};
@@ -111,6 +111,16 @@ fn needs_stock_opener(expr: &Arc<dyn PhysicalExpr>) -> Option<&'static str> {
     has(names_file).then_some("input_file_name")
 }
 
+/// Keeps the variant and the start of the message, which callers may match on.
+fn naming_file(error: DataFusionError, file: &str) -> DataFusionError {
+    let named = |message| format!("{message} (reading {file})");
+    match error {
+        DataFusionError::Execution(message) => DataFusionError::Execution(named(message)),
+        DataFusionError::Plan(message) => DataFusionError::Plan(named(message)),
+        other => other.context(format!("Reading {file}")),
+    }
+}
+
 /// One partition's metrics. DataFusion's opener registers a set for each file, which on small
 /// files costs as much as reading them.
 #[derive(Debug)]
@@ -192,9 +202,7 @@ impl Scan {
         }
         let constants = constants.map(|(field, value)| (field.name().as_str(), value)).collect();
         let plan = ReadPlan::new(self, footer, &constants).await;
-        let plan = Arc::new(
-            plan.map_err(|e| e.context(format!("Reading {}", self.store.show(file.path()))))?,
-        );
+        let plan = Arc::new(plan.map_err(|e| naming_file(e, &self.store.show(file.path())))?);
         let mut plans = self.plans.lock();
         if plans.len() >= MAX_PLANS {
             plans.clear();

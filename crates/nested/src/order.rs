@@ -7,8 +7,8 @@ use datafusion::arrow::array::make_comparator;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::plan::origin;
 use datafusion_fastscan_common::pruning::{Bounds, FileBounds, ordered_operand};
@@ -30,7 +30,8 @@ impl TopK {
         let fields = origin.scan.file_source.table_schema().table_schema().fields();
         let (path, _) = ordered_operand(&origin.expr, fields)?;
         let top_k = Self { key: origin.expr, path, options: first.options };
-        origin.scan.output_ordering.is_empty().then_some((origin.node, top_k))
+        let presorted = sort.input().equivalence_properties().ordering_satisfy([first.clone()]);
+        (!presorted.ok()?).then_some((origin.node, top_k))
     }
 
     /// Compares containers by their best bound. Those without one come last.

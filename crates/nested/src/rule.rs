@@ -6,10 +6,11 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_common::plan::{file_scan, with_source};
+use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_footer::internal::NarrowedSource;
 
 use crate::opener::LeafOpener;
@@ -39,8 +40,14 @@ impl PhysicalOptimizerRule for PushDownToLeaves {
             let replaced = file_scan(plan.as_ref()).and_then(|scan| {
                 let source = scan.file_source.downcast_ref::<NarrowedSource>()?;
                 let top_k = top_k_of_scan.remove(&address(&plan));
+                let mut scan = scan.clone();
+                if top_k.is_some() {
+                    // The sort has no use for the files' order, and reading the best first breaks it.
+                    (scan.output_ordering, scan.preserve_order) = (Vec::new(), false);
+                }
                 let opener = LeafOpener { row_filter: options.row_filter, top_k };
-                Some(with_source(scan, Arc::new(source.with_opener(Arc::new(opener)))))
+                scan.file_source = Arc::new(source.with_opener(Arc::new(opener)));
+                Some(DataSourceExec::from_data_source(scan) as _)
             });
             Ok(replaced.map_or(Transformed::no(plan), Transformed::yes))
         });

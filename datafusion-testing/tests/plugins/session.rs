@@ -131,7 +131,7 @@ async fn writing_keeps_working() {
     let url = folder.url();
     let rows = "SELECT * FROM (VALUES (1, 'a'), (2, 'a'), (3, 'b')) AS v(x, p)";
     run(&context, &format!("COPY ({rows}) TO '{url}' STORED AS PARQUET PARTITIONED BY (p)")).await;
-    let clauses = "PARTITIONED BY (p) WITH ORDER (x) OPTIONS ('format.compression' 'gzip(3)')";
+    let clauses = "PARTITIONED BY (p) WITH ORDER (x) OPTIONS ('format.max_row_group_size' '1')";
     run(&context, &format!("CREATE EXTERNAL TABLE t (x BIGINT, p VARCHAR) STORED AS PARQUET LOCATION '{url}' {clauses}")).await;
     run(&context, "INSERT INTO t VALUES (5, 'c'), (4, 'c')").await;
     let query = run(&context, "SELECT x, p FROM t ORDER BY x").await;

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, StringArray, StructArray};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::{FastscanExt, NestedExt};
@@ -81,13 +82,14 @@ async fn each_access_decodes_only_its_leaves() {
             4,
             "{id: 7, name: n0007, http: {scattered: 518, half: 1}} n0007",
         ),
-        ("s IS NULL, s.other.c19", 2, "false 19007"),
     ];
     for (outputs, leaves, row) in cases {
         let query = run(&context, &format!("SELECT {outputs} FROM t WHERE s.request.id = 7")).await;
         assert_eq!(query.rows, [row]);
         assert_eq!(query.metric("leaves_decoded"), 4 * leaves, "{outputs}");
     }
+    let tested = run(&context, "SELECT s IS NULL, s.other.c19 FROM t").await;
+    assert_eq!((tested.metric("leaves_decoded"), &*tested.sorted()[7]), (4, "false 19007"));
     let whole = run(&context, "SELECT s.request.name, s FROM t WHERE s.request.id = 7").await;
     assert!(
         whole.rows[0].starts_with("n0007 {request: {id: 7,")
@@ -102,7 +104,7 @@ async fn bloom_filters_on_leaves_prune_row_groups() {
         layout(200, 50)
             .set_bloom_filter_enabled(true)
             .set_bloom_filter_fpp(1e-6)
-            .set_bloom_filter_ndv(200)
+            .set_bloom_filter_max_ndv(200)
     });
     let context = folder.open(NestedExt::with_fastscan_nested).await;
     let query = run(&context, "SELECT flat FROM t WHERE s.request.http.scattered = 518 OR s.request.http.scattered = 1001").await;
@@ -168,6 +170,19 @@ async fn top_k_by_a_leaf_reads_the_best_row_group_first() {
         assert_eq!(query.metric("files_ranges_pruned_statistics"), 3);
         assert_eq!(query.metric("row_groups_pruned_dynamic_filter"), 4);
     }
+}
+
+#[tokio::test]
+async fn top_k_reorders_files_that_are_sorted_by_another_column() {
+    let by_flat = SortingColumn { column_idx: 0, descending: false, nulls_first: false };
+    let folder = table(|| layout(200, 50).set_sorting_columns(Some(vec![by_flat.clone()])));
+    let context = folder.open(FastscanExt::with_fastscan).await;
+    run(&context, "SET datafusion.execution.target_partitions = 1").await;
+    let query = run(&context, "SELECT flat FROM t ORDER BY s.request.id DESC LIMIT 2").await;
+    assert_eq!(query.rows, ["3999", "3998"]);
+    assert_eq!(query.metric("files_ranges_pruned_statistics"), 3);
+    let query = run(&context, "SELECT flat FROM t ORDER BY flat, s.other.c1 DESC LIMIT 2").await;
+    assert_eq!(query.rows, ["0", "1"]);
 }
 
 #[tokio::test]
