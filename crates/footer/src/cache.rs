@@ -211,6 +211,9 @@ impl FooterCache {
                 != options.footer_cache_size
         {
             self.set_capacity(options.footer_cache_size);
+        } else if self.bytes() > self.capacity() {
+            // Schemas that an earlier query held may be free to go by now.
+            self.set_capacity(self.capacity());
         }
     }
 

@@ -204,6 +204,8 @@ impl Planner<'_> {
         count("files_listed", listed);
         count("files_pruned", listed - strays - self.selected.len());
         count("statistics_files_loaded", loaded);
+        let bytes = summary_metric(metrics).peak_memory_usage("statistics_bytes", 0);
+        bytes.set(self.view.snapshot.memory_size());
         if strays > 0 {
             count("files_outside_partitions", strays);
         }
