@@ -1,0 +1,139 @@
+#!/usr/bin/env python3
+"""Time fastscan and its peers side by side, check that their rows agree, and write JSON, tables and a chart."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import engines
+import report
+import rows
+from engines import ENGINES, Job
+from suites import SUITES, Case, Data
+
+HERE = Path(__file__).resolve().parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
+
+
+def agreeing(case: Case, names: list[str], cli: Path) -> list[str]:
+    """The engines that can express the query. It stops the run unless they return the same rows."""
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "rows.parquet")
+        for name in names:
+            try:
+                engines.run(ENGINES[name], cli, Job(case.tables, case.sql, 0, (case.checked_sql, saved)))
+            except engines.Inexpressible as reason:
+                print(f"({name} cannot express it: {reason}) ", end="", file=sys.stderr)
+                continue
+            results[name] = rows.read(saved)
+            saved.unlink()
+            if difference := rows.difference(results["fastscan"], results[name]):
+                raise SystemExit(f"\nfastscan and {name} differ on {case.name}: {difference}")
+    return list(results)
+
+
+def turns(names: list[str], rounds: int) -> Iterator[str]:
+    """Each round starts with another engine, so that a drift in the machine's speed favours none."""
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            if number == 0 or not ENGINES[name].slow:
+                print(".", end="", file=sys.stderr, flush=True)
+                yield name
+
+
+def measure(case: Case, args: argparse.Namespace) -> report.Samples:
+    cli = args.release / "fastscan"
+    wanted = [name for name in (*case.rivals, *case.also) if args.engines is None or name in args.engines]
+    engines.fill_page_cache(case.tables)
+    names = agreeing(case, ["fastscan", *wanted], cli)
+    samples: report.Samples = {name: defaultdict(list) for name in names}
+    for name in turns(names, args.rounds):
+        warm_runs = 1 if ENGINES[name].slow else args.runs
+        outcome = engines.run(ENGINES[name], cli, Job(case.tables, case.timed_sql, 1 + warm_runs))
+        samples[name]["first_ms"].append(outcome.seconds[0] * 1e3)
+        samples[name]["warm_ms"].extend(seconds * 1e3 for seconds in outcome.seconds[1:])
+        samples[name]["peak_mb"].append(outcome.peak_bytes / 1e6)
+    for name in turns(names, args.uncached_rounds if case.uncached else 0):
+        engines.evict(case.tables)
+        outcome = engines.run(ENGINES[name], cli, Job(case.tables, case.timed_sql, 1))
+        samples[name]["uncached_ms"].append(outcome.seconds[0] * 1e3)
+        samples[name]["disk_mb"].append(outcome.disk_bytes / 1e6)
+    return samples
+
+
+def statistics_kb(case: Case, cli: Path) -> float:
+    """The size of the listing and the statistics that the query leaves in the cache."""
+    output = engines.run(ENGINES["fastscan"], cli, Job(case.tables, f"EXPLAIN ANALYZE {case.sql}", 1)).output
+    number, unit = re.findall(r"statistics_bytes=([\d.]+) ?([KMG]?)", output)[0]
+    return float(number) * 1024 ** " KMG".index(unit or " ") / 1e3
+
+
+def programs(release: Path) -> dict[str, list[str]]:
+    """The suites that are programs of their own, and print their own tables."""
+    cargo = ["cargo", "bench", "--quiet", "--workspace", "--bench"]
+    return {
+        "store": [*cargo, "store"],
+        "purge": [sys.executable, str(HERE / "iceberg_purge.py"), str(release)],
+        "planning": [*cargo, "planning", "--", "--noplot"],
+    }
+
+
+def main() -> None:
+    all_suites = [*SUITES, *programs(TARGET)]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=all_suites, help=f"any of {', '.join(all_suites)}; default: all")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the queries with such a name")
+    parser.add_argument("--engines", nargs="*", choices=ENGINES, metavar="NAME", help="run only these beside fastscan")
+    parser.add_argument("--rounds", type=int, default=3, help="processes for each engine and query")
+    parser.add_argument("--uncached-rounds", type=int, default=1, help="the same with an empty page cache; needs Linux")
+    parser.add_argument("--runs", type=int, default=5, help="warm runs in each process")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the tables")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--out", type=Path, default=TARGET / "benchmarks", help="where the tables and results go")
+    parser.add_argument("--release", type=Path, default=TARGET / "release", help="the folder that holds fastscan")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(all_suites):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    if min(args.rounds, args.runs, args.scale) <= 0:
+        parser.error("--rounds, --runs and --scale must be positive")
+
+    data = Data(args.out.resolve() / f"data-scale-{args.scale:g}-seed-{args.seed}", args.scale, args.seed)
+    data.root.mkdir(parents=True, exist_ok=True)
+    versions = {package: version(package) for package in ("datafusion", "duckdb", "polars")}
+    results: report.Results = {"cores": os.cpu_count(), "peers": versions, "queries": [], "programs": {}}
+    for suite in args.suites:
+        if suite in SUITES:
+            cases = [case for case in SUITES[suite](data) if re.search(args.only, case.name)]
+            # Pages that are not yet on disk cannot be evicted.
+            os.sync()
+            for number, case in enumerate(cases, 1):
+                print(f"{suite} {number}/{len(cases)} {case.name} ", end="", file=sys.stderr, flush=True)
+                samples = measure(case, args)
+                if suite == "growth":
+                    samples["fastscan"]["statistics_kb"] = [statistics_kb(case, args.release / "fastscan")]
+                results["queries"].append(
+                    {"suite": suite, "name": case.name, "rivals": case.rivals, "samples": samples}
+                )
+                print(file=sys.stderr)
+        else:
+            print(suite, file=sys.stderr)
+            done = subprocess.run(
+                programs(args.release)[suite], cwd=HERE, check=True, stdout=subprocess.PIPE, text=True
+            )
+            results["programs"][suite] = done.stdout
+        (args.out / "results.json").write_text(json.dumps(results, indent=1))
+    report.write(results, args.out)
+
+
+if __name__ == "__main__":
+    main()
