@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::io::{Read, Seek};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
 use iceberg::io::StorageFactory;
 use object_store::local::LocalFileSystem;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use url::Url;
 
@@ -18,6 +20,8 @@ use crate::location::Location;
 /// How many metadata files, manifest lists or manifests are in flight at once.
 pub(crate) const CONCURRENT_READS: usize = 32;
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
+/// Up to this size, decoding is too short to be worth a blocking thread.
+const MAX_INLINE_DECODE_BYTES: u64 = 256 << 10;
 
 type Properties = HashMap<String, String>;
 type Opened = Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error + Send + Sync>>;
@@ -84,6 +88,10 @@ pub(crate) enum ReadError {
 }
 
 impl ReadError {
+    fn other(cause: impl ToString) -> Self {
+        Self::Other(cause.to_string())
+    }
+
     pub fn at(self, location: &Location) -> Problem {
         Problem::new(location, self)
     }
@@ -93,7 +101,7 @@ impl From<object_store::Error> for ReadError {
     fn from(error: object_store::Error) -> Self {
         match error {
             object_store::Error::NotFound { .. } => Self::Missing,
-            other => Self::Other(other.to_string()),
+            other => Self::other(other),
         }
     }
 }
@@ -130,25 +138,41 @@ impl Files {
     pub async fn read(&self, location: &Location) -> Result<Bytes, ReadError> {
         let response = self.store(location)?.get(&location.path()?).await?;
         if response.meta.size > MAX_FILE_BYTES {
-            let reason = "it is larger than the limit of 1 GiB";
-            return Err(ReadError::Other(reason.into()));
+            return Err(ReadError::other("it is larger than the limit of 1 GiB"));
         }
-        Ok(response.bytes().await?)
+        let size = response.meta.size;
+        let GetResultPayload::File(mut file, _) = response.payload else {
+            return Ok(response.bytes().await?);
+        };
+        // Allocated here, because each blocking thread that allocates grows a heap of its own.
+        let mut buffer = Vec::with_capacity(size as usize);
+        let read = tokio::task::spawn_blocking(move || {
+            file.rewind()?;
+            file.take(size).read_to_end(&mut buffer).map(|_| buffer)
+        });
+        Ok(read.await.map_err(ReadError::other)?.map_err(ReadError::other)?.into())
     }
 
-    /// Reads a file and decodes it off the async threads. Also returns its size.
+    /// Reads a file and decodes it, in a task of its own. Also returns its size.
     pub async fn decode<T: Send + 'static>(
         &self,
         location: &Location,
         decode: impl FnOnce(&[u8]) -> Decoded<T> + Send + 'static,
     ) -> Result<(T, u64), ReadError> {
-        let bytes = self.read(location).await?;
-        let size = bytes.len() as u64;
-        match tokio::task::spawn_blocking(move || decode(&bytes)).await {
-            Ok(Ok(decoded)) => Ok((decoded, size)),
-            Ok(Err(malformed)) => Err(ReadError::Other(malformed.to_string())),
-            Err(stopped) => Err(ReadError::Other(stopped.to_string())),
-        }
+        let (files, location) = (self.clone(), location.clone());
+        // Unlike a bare spawn, this stops when the caller does.
+        let task = SpawnedTask::spawn(async move {
+            let bytes = files.read(&location).await?;
+            let size = bytes.len() as u64;
+            let decoded = if size <= MAX_INLINE_DECODE_BYTES {
+                decode(&bytes)
+            } else {
+                let decoding = tokio::task::spawn_blocking(move || decode(&bytes));
+                decoding.await.map_err(ReadError::other)?
+            };
+            Ok((decoded.map_err(ReadError::other)?, size))
+        });
+        task.await.map_err(ReadError::other)?
     }
 }
 
