@@ -83,6 +83,8 @@ pub(super) struct Walk<'a> {
     metadata_files: Vec<Pending>,
     manifest_lists: Vec<Pending>,
     manifests: Vec<Pending>,
+    /// Manifests that earlier metadata files name directly, each with that file's index.
+    unlisted_manifests: Vec<(String, usize)>,
     /// The current metadata file comes first.
     pub files: Vec<TableFile>,
     pub problems: Vec<Problem>,
@@ -105,6 +107,7 @@ impl<'a> Walk<'a> {
             metadata_files: Vec::new(),
             manifest_lists: Vec::new(),
             manifests: Vec::new(),
+            unlisted_manifests: Vec::new(),
             files: Vec::new(),
             problems: Vec::new(),
         };
@@ -121,6 +124,10 @@ impl<'a> Walk<'a> {
         walk.read_earlier_metadata(metadata.uuid()).await;
         let reader = Arc::new(ManifestReader::default());
         walk.read_manifest_lists(&reader).await;
+        for (path, parent) in take(&mut walk.unlisted_manifests) {
+            let added = walk.add(&path, FileKind::Manifest, 0, Some(parent));
+            walk.manifests.extend(added.map(Pending::optional));
+        }
         walk.read_manifests(&reader).await;
         walk
     }
@@ -211,15 +218,13 @@ impl<'a> Walk<'a> {
             let added = self.add(&entry.metadata_file, FileKind::Metadata, 0, parent);
             self.metadata_files.extend(added.map(Pending::optional));
         }
-        for snapshot in earlier.snapshots.iter().flatten() {
+        for snapshot in earlier.snapshots.into_iter().flatten() {
             if let Some(path) = &snapshot.manifest_list {
                 let added = self.add(path, FileKind::ManifestList, 0, parent);
                 self.manifest_lists.extend(added.map(Pending::optional));
             }
-            for path in snapshot.manifests.iter().flatten() {
-                let added = self.add(path, FileKind::Manifest, 0, parent);
-                self.manifests.extend(added.map(Pending::optional));
-            }
+            let paths = snapshot.manifests.into_iter().flatten();
+            self.unlisted_manifests.extend(paths.map(|path| (path, index)));
         }
         let statistics = [earlier.statistics, earlier.partition_statistics];
         for file in statistics.iter().flatten().flatten() {

@@ -148,6 +148,22 @@ async fn a_damaged_manifest_or_list_is_named_and_stops_the_purge() {
 }
 
 #[tokio::test]
+async fn a_live_manifest_must_exist_even_if_an_expired_snapshot_names_it_directly() {
+    let lake = Lake::with(&["v1"]).await;
+    let manifests = lake.files_where(is_manifest).await;
+    lake.edit_metadata(&fixtures().versions["v1"][0], |metadata| {
+        metadata["snapshots"] = json!([{"manifests": manifests}]);
+    })
+    .await;
+    lake.remove(&manifests[0]).await;
+
+    let error = lake.purge("v1").run().await.unwrap_err();
+
+    assert_mentions(error, &[&manifests[0], "does not exist"]);
+    lake.assert_nothing_deleted();
+}
+
+#[tokio::test]
 async fn what_is_not_understood_is_refused() {
     let lake = Lake::with(&["bzip2", "empty", "events", "no_gc", "zstd"]).await;
     let refusal = async |table| lake.purge(table).run().await.unwrap_err();
