@@ -34,7 +34,7 @@ try:
     from pyiceberg.table import Table
     from pyiceberg.table.statistics import StatisticsFile
     from pyiceberg.typedef import Record
-    from pyiceberg.types import DoubleType, LongType, StringType
+    from pyiceberg.types import DateType, DoubleType, LongType, StringType
 except ImportError as error:
     sys.exit(f"{error}\nRun: {sys.executable} -m pip install 'pyiceberg[pyarrow,sql-sqlite]'")
 
@@ -101,13 +101,14 @@ def history(lake: Lake, name: str) -> Table:
 
 
 def partitioned(lake: Lake, name: str) -> Table:
-    """Partition values that are escaped in paths, a null one, and a change of partition spec."""
+    """Partition values that are escaped in paths, a null one, and a partition column that is added later."""
     regions = ["eu/west", "us east", "100%", "é#1?", None]
-    rows = pa.table({"id": list(range(20)), "region": regions * 4, "day": [dt.date(2024, 1, 1)] * 20})
+    rows = pa.table({"id": list(range(20)), "region": regions * 4})
     table = lake.create(name, rows.schema)
     with table.update_spec() as spec:
         spec.add_identity("region")
     table.append(rows)
+    table.update_schema().add_column("day", DateType()).commit()
     with table.update_spec() as spec:
         spec.add_identity("day")
     table.append(pa.table({"id": [20, 21], "region": ["eu/west", None], "day": [dt.date(2024, 1, 2)] * 2}))

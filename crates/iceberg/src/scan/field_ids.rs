@@ -7,6 +7,7 @@ use datafusion::common::{Result, exec_err};
 use iceberg::spec::{MappedField, NameMapping, TableMetadata, Transform};
 
 use super::schema::field_id;
+use super::snapshot::DataFile;
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
@@ -15,36 +16,26 @@ const NAME_MAPPING: &str = "schema.name-mapping.default";
 pub(super) struct FieldIds {
     /// The names that each field has in files without IDs, such as those from `add_files`.
     names: HashMap<i32, Vec<String>>,
-    /// Fields whose absence from a file does not mean NULL.
+    /// Fields whose absence from a file may not mean NULL.
     filled_otherwise: HashSet<i32>,
-    /// Fields that some data files are partitioned by. Files imported from a Hive layout have
-    /// their values only in the manifest.
-    partition_sources: HashSet<i32>,
 }
 
 impl FieldIds {
-    /// `spec_ids` are the partition specs that the data files were written with.
-    pub fn new(metadata: &TableMetadata, spec_ids: &HashSet<u64>) -> Result<Self, String> {
+    pub fn new(metadata: &TableMetadata, files: &[DataFile]) -> Result<Self, String> {
         let mut ids = Self::default();
         if let Some(json) = metadata.properties().get(NAME_MAPPING) {
             let mapping: NameMapping = serde_json::from_str(json)
                 .map_err(|error| format!("its property {NAME_MAPPING} is invalid: {error}"))?;
             mapping.fields().iter().for_each(|field| ids.add_names(field));
         }
-        let mut specs_by_source = HashMap::<i32, HashSet<u64>>::new();
-        for &spec_id in spec_ids {
-            let spec = spec_id.try_into().ok().and_then(|id| metadata.partition_spec_by_id(id));
+        for DataFile { spec_id, metrics, .. } in files {
+            let spec = (*spec_id).try_into().ok().and_then(|id| metadata.partition_spec_by_id(id));
             let spec = spec.ok_or_else(|| format!("it has no partition spec {spec_id}"))?;
-            for field in spec.fields().iter().filter(|f| f.transform == Transform::Identity) {
-                specs_by_source.entry(field.source_id).or_default().insert(spec_id);
-            }
-        }
-        for (source, specs) in specs_by_source {
-            ids.partition_sources.insert(source);
-            // Otherwise a file may simply be older than the column.
-            if specs == *spec_ids {
-                ids.filled_otherwise.insert(source);
-            }
+            let identities = spec.fields().iter().filter(|f| f.transform == Transform::Identity);
+            // A file imported from a Hive layout has its partition's value only in the manifest.
+            // One with metrics for the column stores it.
+            let sources = identities.map(|field| field.source_id);
+            ids.filled_otherwise.extend(sources.filter(|&id| metrics.null_count(id).is_none()));
         }
         let fields = metadata.current_schema().field_id_to_fields().values();
         ids.filled_otherwise.extend(fields.filter(|f| f.initial_default.is_some()).map(|f| f.id));
@@ -68,11 +59,10 @@ impl FieldIds {
         let Some(id) = field_id(wanted) else {
             return exec_err!("column {name} has lost its Iceberg field ID");
         };
-        let has_ids = !among.by_id.is_empty();
-        let position = if has_ids {
-            among.by_id.get(&id).copied()
-        } else {
+        let position = if among.by_id.is_empty() {
             self.find_by_name(id, wanted, &among.fields)?
+        } else {
+            among.by_id.get(&id).copied()
         };
         if let Some(position) = position {
             return Ok(Some((position, &among.fields[position])));
@@ -80,8 +70,7 @@ impl FieldIds {
         if !wanted.is_nullable() {
             return exec_err!("a data file lacks the required column {name}");
         }
-        if self.filled_otherwise.contains(&id) || (!has_ids && self.partition_sources.contains(&id))
-        {
+        if self.filled_otherwise.contains(&id) {
             return exec_err!(
                 "a data file lacks column {name}, and taking its values from a partition or a \
                  default is not supported"

@@ -17,6 +17,7 @@ mod statistics;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::arrow::temporal_conversions::timestamp_ms_to_datetime;
 use datafusion::catalog::Session;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion_fastscan_statistics::FastscanTable;
@@ -73,17 +74,20 @@ async fn provider(
     let schema = schema::to_arrow(metadata.current_schema(), view_types).map_err(unsupported)?;
     let schema = Arc::new(schema);
     let snapshot = Snapshot::current(name, metadata, stores).await?;
-    let ids = FieldIds::new(metadata, &snapshot.spec_ids).map_err(unsupported)?;
+    let ids = FieldIds::new(metadata, &snapshot.files).map_err(unsupported)?;
     let store = only_store(&snapshot.files).map_err(unsupported)?;
 
+    // Manifests record no times, yet DataFusion's footer cache tells files apart by time, size
+    // and path alone. Two tables may have imported different files that share the last two.
+    let committed = timestamp_ms_to_datetime(snapshot.committed_ms);
+    let last_modified = committed.unwrap_or_default().and_utc();
     let (mut files, mut by_file) = (Vec::new(), HashMap::new());
-    for DataFile { location, size, metrics } in snapshot.files {
+    for DataFile { location, size, metrics, .. } in snapshot.files {
         let path = location.path().map_err(|error| Problem::new(&location, error))?;
         if by_file.insert(path.clone(), metrics).is_some() {
             // The specification leaves the rows of such a snapshot undefined.
             return Err(unsupported(format!("its current snapshot lists {location} twice")));
         }
-        let last_modified = Default::default();
         files.push(ObjectMeta { location: path, size, last_modified, e_tag: None, version: None });
     }
     Ok(FastscanTable::from_files(store, Arc::clone(&schema), files)

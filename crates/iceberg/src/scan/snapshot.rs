@@ -1,6 +1,5 @@
 //! The data files of a table's current snapshot.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,14 +16,15 @@ use crate::stores::{CONCURRENT_READS, Files};
 pub(super) struct DataFile {
     pub location: Location,
     pub size: u64,
+    /// The partition spec that it was written with.
+    pub spec_id: u64,
     pub metrics: Metrics,
 }
 
 #[derive(Default)]
 pub(super) struct Snapshot {
     pub files: Vec<DataFile>,
-    /// The partition specs that the files were written with.
-    pub spec_ids: HashSet<u64>,
+    pub committed_ms: i64,
 }
 
 impl Snapshot {
@@ -34,6 +34,7 @@ impl Snapshot {
         let Some(current) = metadata.current_snapshot() else {
             return Ok(snapshot);
         };
+        snapshot.committed_ms = current.timestamp_ms();
         let reader = Arc::new(ManifestReader::default());
         let list = Location::parse(current.manifest_list())?;
         let (expects_files, list_reader) = (has_data_files(current), Arc::clone(&reader));
@@ -62,8 +63,8 @@ impl Snapshot {
                     let reason = format!("{location} is {}, not Parquet", metrics.format);
                     return Err(Error::unsupported(table, reason));
                 }
-                snapshot.spec_ids.insert(manifest.partition_spec_id);
-                snapshot.files.push(DataFile { location, size: entry.size, metrics });
+                let spec_id = manifest.partition_spec_id;
+                snapshot.files.push(DataFile { location, size: entry.size, spec_id, metrics });
             }
         }
         Ok(snapshot)

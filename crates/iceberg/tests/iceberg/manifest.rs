@@ -24,7 +24,7 @@ fn first_manifest(table: &str) -> &'static [u8] {
 fn agrees_with_the_iceberg_crate() {
     let reader = ManifestReader::default();
     let mut bounds_compared = 0;
-    for table in "events v1 uncompressed zstd history partitioned with_deletes".split(' ') {
+    for table in "events v1 uncompressed zstd history partitioned with_deletes types".split(' ') {
         for (location, bytes) in avro_files(table) {
             if is_manifest_list(location) {
                 let is_v1 = table == "v1";
@@ -48,7 +48,7 @@ fn agrees_with_the_iceberg_crate() {
                 assert_eq!(entry.is_live, expected.is_alive());
                 assert_eq!(entry.is_delete_file, file.content_type() != DataContentType::Data);
                 assert_eq!(metrics.rows, file.record_count());
-                for id in 0..10 {
+                for id in 0..16 {
                     let nulls = file.null_value_counts().get(&id).copied();
                     assert_eq!(metrics.null_count(id), nulls);
                     let ours = [metrics.lower_bound(id), metrics.upper_bound(id)];

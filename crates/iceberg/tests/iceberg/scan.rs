@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_fastscan_iceberg::{IcebergExt, provider_for_table};
+use datafusion_fastscan_iceberg::{IcebergExt, provider_for_metadata_file, provider_for_table};
 use datafusion_fastscan_nested::NestedExt;
 use datafusion_fastscan_statistics::StatisticsExt;
 use iceberg::Catalog;
@@ -112,8 +112,14 @@ async fn every_kind_of_table_gives_pyicebergs_rows() {
 
 #[tokio::test]
 async fn a_partitioned_table() {
-    let filters =
-        ["true", "region = 'eu/west'", "region = 'é#1?'", "region IS NULL", "day > '2024-01-01'"];
+    let filters = [
+        "true",
+        "region = 'eu/west'",
+        "region = 'é#1?'",
+        "region IS NULL",
+        "day > '2024-01-01'",
+        "day IS NULL",
+    ];
     assert_matches_pyiceberg("partitioned", &filtered(&filters)).await;
 }
 
@@ -304,13 +310,47 @@ async fn a_partition_column_missing_from_a_file_is_not_read_as_null() {
     lake.edit_metadata(latest("events"), |metadata| {
         let column = json!({"id": 9, "name": "region", "type": "string", "required": false});
         metadata["schemas"][0]["fields"].as_array_mut().unwrap().push(column);
-        metadata["partition-specs"][0]["fields"] =
-            json!([{"source-id": 9, "field-id": 1000, "name": "region", "transform": "identity"}]);
+        let field =
+            json!({"source-id": 9, "field-id": 1000, "name": "region", "transform": "identity"});
+        let specs = metadata["partition-specs"].as_array_mut().unwrap();
+        specs.push(json!({"spec-id": 1, "fields": [field]}));
     })
     .await;
+    // One file is partitioned by the column, and the others are older than it.
+    let partitioned = lake.files_where(is_manifest).await.remove(0);
+    for list in lake.files_where(is_manifest_list).await {
+        lake.edit_avro(&list, |manifest| {
+            let spec_id = i32::from(manifest["manifest_path"] == partitioned);
+            manifest["partition_spec_id"] = spec_id.into();
+        })
+        .await;
+    }
     let context = open(&lake, latest("events"), Setup::WithOtherPlugins).await.unwrap();
 
     let error = rows(&context, "SELECT id FROM t WHERE region = 'eu'").await.unwrap_err();
 
     assert_mentions(error, &["lacks column region"]);
+}
+
+#[tokio::test]
+async fn a_cached_footer_does_not_serve_another_tables_file_of_the_same_name() {
+    let lake = Lake::with(&["events"]).await;
+    let data_reads = async |context: &SessionContext, table: &str| {
+        rows(context, &format!("SELECT * FROM {table}")).await.unwrap();
+        lake.store.take_reads().iter().filter(|file| is_data(file)).count()
+    };
+    let context = open(&lake, latest("events"), Setup::Alone).await.unwrap();
+    let cold = data_reads(&context, "t").await;
+    assert!(data_reads(&context, "t").await < cold);
+
+    lake.edit_metadata(latest("events"), |metadata| {
+        for snapshot in metadata["snapshots"].as_array_mut().unwrap() {
+            snapshot["timestamp-ms"] = (snapshot["timestamp-ms"].as_i64().unwrap() + 1).into();
+        }
+    })
+    .await;
+    let other = provider_for_metadata_file(&context.state(), latest("events")).await.unwrap();
+    context.register_table("other", Arc::new(other)).unwrap();
+
+    assert_eq!(data_reads(&context, "other").await, cold);
 }
