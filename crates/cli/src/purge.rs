@@ -75,7 +75,7 @@ pub async fn run(
 
     let plan = loop {
         let mut plan = with_bar(&bar, purge.plan()).await?;
-        if let Some(twin) = plan.metadata_location().and_then(|at| opened.copy_of(at)) {
+        if let Some(twin) = opened.copy_of(&plan) {
             writeln!(
                 io::stderr(),
                 "This catalog looks like a copy: {} is beside it, yet it points to the original.",

@@ -1,9 +1,10 @@
 //! Opens the catalog that `--catalog-uri` names.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use datafusion_fastscan_iceberg::Stores;
+use datafusion_fastscan_iceberg::{FileKind, PurgePlan, Stores};
 use iceberg::{Catalog, CatalogBuilder, NamespaceIdent};
 use iceberg_catalog_rest::RestCatalogBuilder;
 use iceberg_catalog_sql::{SqlBindStyle, SqlCatalogBuilder};
@@ -23,16 +24,31 @@ pub struct Opened {
 
 impl Opened {
     /// Copying a folder that holds a catalog and its warehouse leaves the new catalog pointing
-    /// at the old files. Returns the copy of the metadata file that gives this away.
-    pub fn copy_of(&self, metadata_location: &str) -> Option<PathBuf> {
+    /// at the old files. Returns the copy of a metadata file that gives this away.
+    ///
+    /// Earlier metadata files count too, since a commit through the copy writes to the original.
+    pub fn copy_of(&self, plan: &PurgePlan) -> Option<PathBuf> {
         let folder = self.folder.as_ref()?;
-        let recorded = metadata_location.strip_prefix("file://")?;
-        let original = Path::new(recorded).canonicalize().ok()?;
-        let tails = recorded.match_indices('/').map(|(at, _)| &recorded[at + 1..]);
-        tails
-            .filter_map(|tail| folder.join(tail).canonicalize().ok())
-            .find(|twin| *twin != original)
+        let mut twin_folders = HashMap::new();
+        let files = plan.to_delete().chain(plan.to_keep());
+        files.filter(|file| file.kind() == FileKind::Metadata).find_map(|file| {
+            let original = file.location().strip_prefix("file://")?;
+            let (parent, name) = original.rsplit_once('/')?;
+            let twins = twin_folders.entry(parent).or_insert_with(|| twins_of(parent, folder));
+            twins.iter().map(|twin| twin.join(name)).find(|twin| {
+                // Names such as `v1.metadata.json` recur in unrelated tables.
+                twin.is_file() && fs::read(twin).ok() == fs::read(original).ok()
+            })
+        })
     }
+}
+
+/// The other folders within `root` whose path from there is the end of `recorded`.
+fn twins_of(recorded: &str, root: &Path) -> Vec<PathBuf> {
+    let original = Path::new(recorded).canonicalize().ok();
+    let tails = recorded.match_indices('/').map(|(at, _)| &recorded[at + 1..]).chain([""]);
+    let existing = tails.filter_map(|tail| root.join(tail).canonicalize().ok());
+    existing.filter(|twin| Some(twin) != original.as_ref()).collect()
 }
 
 pub async fn open(args: &PurgeArgs, stores: &Stores) -> Result<Opened> {

@@ -4,9 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -18,12 +19,25 @@ struct Lake {
 }
 
 impl Lake {
-    fn with(tables: &[&str]) -> Self {
+    fn empty() -> Self {
         let root = TempDir::new().unwrap();
-        let folder = root.path().canonicalize().unwrap().join("a lake é");
-        let lake = Self { folder, _root: root };
+        Self { folder: root.path().canonicalize().unwrap().join("a lake é"), _root: root }
+    }
+
+    fn with(tables: &[&str]) -> Self {
+        let lake = Self::empty();
         lake.pyiceberg(tables);
         lake
+    }
+
+    fn copy(&self) -> Self {
+        let copy = Self::empty();
+        for file in files_under(&self.folder) {
+            let target = copy.folder.join(file.strip_prefix(&self.folder).unwrap());
+            fs::create_dir_all(target.parent().unwrap()).unwrap();
+            fs::copy(file, target).unwrap();
+        }
+        copy
     }
 
     fn pyiceberg(&self, args: &[&str]) {
@@ -53,7 +67,7 @@ fn sqlite_uri(folder: &Path) -> String {
 fn purge(catalog_uri: &str, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fastscan"));
     command.args(["purge", "--catalog-uri", catalog_uri]);
-    command.args(args).env("NO_PROXY", "127.0.0.1");
+    command.args(args).env("NO_PROXY", "127.0.0.1").env("AWS_EC2_METADATA_DISABLED", "true");
     command
 }
 
@@ -153,15 +167,13 @@ fn says_which_files_it_keeps_and_why() {
 #[test]
 fn purging_in_a_copied_folder_keeps_the_original() {
     let lake = Lake::with(&["events"]);
-    let (before, copy) = (lake.files(), lake.folder.with_file_name("copy"));
-    for file in files_under(&lake.folder) {
-        let target = copy.join(file.strip_prefix(&lake.folder).unwrap());
-        fs::create_dir_all(target.parent().unwrap()).unwrap();
-        fs::copy(file, target).unwrap();
-    }
+    let (untouched, committed_to) = (lake.copy(), lake.copy());
+    // This writes four files into the original's folder.
+    committed_to.pyiceberg(&["--append", "events"]);
+    let before = lake.files();
 
-    let command = purge(&sqlite_uri(&copy), &["db.events", "--yes"]);
-    expect(command, 0, &["looks like a copy", "Kept 21 files"]);
+    expect(untouched.purge(&["db.events", "--yes"]), 0, &["looks like a copy", "Kept 21 files"]);
+    expect(committed_to.purge(&["db.events", "--yes"]), 0, &["looks like a copy", "Kept 25 files"]);
 
     assert_eq!(lake.files(), before);
     expect(lake.purge(&["db.events", "--yes"]), 0, &["total 21 "]);
@@ -197,19 +209,42 @@ fn damage_and_failed_deletes_exit_non_zero() {
     assert_eq!(lake.files(), BTreeSet::new());
 }
 
+/// Serves HTTP on the loopback interface and returns its URL. `answer` gets a request's first
+/// line, headers and body, and gives the status and the body.
+fn listen(answer: impl Fn(&str, &[String], &[u8]) -> (u16, Vec<u8>) + Send + 'static) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut connection in listener.incoming().map(Result::unwrap) {
+            let mut reader = BufReader::new(&connection);
+            let lines = reader.by_ref().lines().map(Result::unwrap);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let Some((request, headers)) = head.split_first() else { continue };
+            let length = headers.iter().find_map(|h| h.strip_prefix("content-length: "));
+            let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+            reader.read_exact(&mut body).unwrap();
+
+            let (status, mut body) = answer(request.trim_end_matches(" HTTP/1.1"), headers, &body);
+            let length = body.len();
+            let head = format!(
+                "HTTP/1.1 {status} \r\ncontent-length: {length}\r\netag: \"0\"\r\n\
+                 last-modified: Mon, 01 Jan 2024 00:00:00 GMT\r\nconnection: close\r\n\r\n"
+            );
+            if request.starts_with("HEAD ") {
+                body.clear();
+            }
+            connection.write_all(&[head.into_bytes(), body].concat()).unwrap();
+        }
+    });
+    url
+}
+
 /// The tables of namespace `db`, each with its metadata file.
 type RestTables = Mutex<BTreeMap<String, String>>;
 
 /// Answers one request of the REST catalog protocol.
-fn serve(mut connection: TcpStream, tables: &RestTables) {
-    let mut reader = BufReader::new(&connection);
-    let lines = reader.by_ref().lines().map(Result::unwrap);
-    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|h| h.strip_prefix("content-length: "));
-    let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
-    reader.read_exact(&mut body).unwrap();
+fn rest(tables: &RestTables, request: &str, head: &[String], body: &[u8]) -> (u16, Vec<u8>) {
     let mut tables = tables.lock().unwrap();
-    let request = head[0].trim_end_matches(" HTTP/1.1");
     let table = request.split_once(" /v1/namespaces/db/tables/");
     let (status, response) = match (request, table) {
         _ if !head.contains(&"authorization: Bearer secret".into()) => (401, json!({})),
@@ -221,7 +256,7 @@ fn serve(mut connection: TcpStream, tables: &RestTables) {
             (200, json!({"identifiers": names.collect::<Vec<_>>()}))
         }
         ("POST /v1/tables/rename", _) => {
-            let rename: Value = serde_json::from_slice(&body).unwrap();
+            let rename: Value = serde_json::from_slice(body).unwrap();
             let name = |end: &str| rename[end]["name"].as_str().unwrap().to_owned();
             let metadata_file = tables.remove(&name("source")).unwrap();
             tables.insert(name("destination"), metadata_file);
@@ -235,7 +270,7 @@ fn serve(mut connection: TcpStream, tables: &RestTables) {
         (_, Some(("DELETE", name))) if tables.remove(name).is_some() => (200, json!({})),
         _ => (400, json!({})),
     };
-    write!(connection, "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n{response}").unwrap();
+    (status, response.to_string().into())
 }
 
 #[test]
@@ -246,10 +281,8 @@ fn works_through_a_rest_catalog() {
     let current = versions["events"].last().unwrap();
     let entries = ["events", "twin"].map(|name| (name.to_owned(), current.clone()));
     let tables = Arc::new(RestTables::new(entries.into()));
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let uri = format!("http://{}", listener.local_addr().unwrap());
     let served = Arc::clone(&tables);
-    std::thread::spawn(move || listener.incoming().for_each(|c| serve(c.unwrap(), &served)));
+    let uri = listen(move |request, head, body| rest(&served, request, head, body));
     let args = ["db.events", "--yes", "--property", "token=secret"];
 
     expect(purge(&uri, &args), 1, &["db.twin", "same UUID"]);
@@ -259,4 +292,54 @@ fn works_through_a_rest_catalog() {
     expect(purge(&uri, &args), 0, &["total 21 "]);
     assert_eq!(lake.files(), BTreeSet::new());
     assert!(tables.lock().unwrap().is_empty());
+}
+
+/// Answers one request of the S3 protocol from `root`, which has a folder for each bucket.
+fn s3(root: &Path, request: &str, head: &[String], body: &[u8]) -> (u16, Vec<u8>) {
+    if !head.iter().any(|header| header.contains("Credential=the-key/")) {
+        return (403, Vec::new());
+    }
+    let (method, target) = request.split_once(" /").unwrap();
+    match (method, target.strip_suffix("?delete")) {
+        ("GET" | "HEAD", _) => fs::read(root.join(target)).map_or((404, Vec::new()), |b| (200, b)),
+        ("POST", Some(bucket)) => {
+            let mut deleted = String::new();
+            for element in str::from_utf8(body).unwrap().split("<Key>").skip(1) {
+                let (key, _) = element.split_once("</Key>").unwrap();
+                fs::remove_file(root.join(bucket).join(key)).unwrap();
+                deleted += &format!("<Deleted><Key>{key}</Key></Deleted>");
+            }
+            (200, format!("<DeleteResult>{deleted}</DeleteResult>").into())
+        }
+        _ => (400, Vec::new()),
+    }
+}
+
+#[test]
+fn deletes_from_s3_in_bulk() {
+    let lake = Lake::with(&["events", "--bucket=lake"]);
+    let bulk_deletes = Arc::new(AtomicUsize::new(0));
+    let (root, counter) = (lake.folder.clone(), Arc::clone(&bulk_deletes));
+    let endpoint = listen(move |request, head, body| {
+        counter.fetch_add(request.ends_with("?delete").into(), Ordering::Relaxed);
+        s3(&root, request, head, body)
+    });
+    let purge_as = |key_id: &str| {
+        let mut command = lake.purge(&["db.events", "--yes"]);
+        // The environment's endpoint is the same, so that no mistake can reach a real bucket.
+        command.env("AWS_ENDPOINT", &endpoint).args([
+            format!("--property=s3.endpoint={endpoint}"),
+            "--property=s3.region=us-east-1".into(),
+            format!("--property=s3.access-key-id={key_id}"),
+            "--property=s3.secret-access-key=secret".into(),
+        ]);
+        command
+    };
+
+    expect(purge_as("another-key"), 1, &["s3://lake/warehouse/db/events/metadata/", "403"]);
+    assert_eq!(files_under(&lake.folder.join("lake")).len(), 21);
+
+    expect(purge_as("the-key"), 0, &["total 21 "]);
+    assert_eq!(files_under(&lake.folder.join("lake")), BTreeSet::new());
+    assert_eq!(bulk_deletes.load(Ordering::Relaxed), 5);
 }
