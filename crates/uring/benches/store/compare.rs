@@ -17,6 +17,10 @@ use crate::shapes::{Call, Kind, SHAPES, Shape};
 
 const ROUNDS: usize = 15;
 const FIO_SHAPE: &str = "uncached 32 x 16 KiB";
+const FIO_VARIANTS: [&str; 3] = ["--direct=0", "--direct=1", "--registerfiles"];
+
+/// The store of each caller.
+type Contender = [Arc<dyn ObjectStore>; CALLERS];
 
 pub fn run() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).filter(|a| a != "--bench").collect();
@@ -29,33 +33,37 @@ pub fn run() -> Result<()> {
         let store = IoUringObjectStore::with_options(LocalFileSystem::new(), options)?;
         Ok(Arc::new(store))
     };
+    let shared = |store| -> Contender { std::array::from_fn(|_| Arc::clone(&store)) };
     let stores = [
-        Arc::new(LocalFileSystem::new()),
-        store(RingMode::Required, false)?,
-        store(RingMode::Off, false)?,
-        store(RingMode::Required, true)?,
+        shared(Arc::new(LocalFileSystem::new())),
+        shared(store(RingMode::Required, false)?),
+        shared(store(RingMode::Off, false)?),
+        shared(store(RingMode::Required, true)?),
+        [store(RingMode::Required, false)?, store(RingMode::Required, false)?],
     ];
 
     println!("Microseconds a call and speed-up over LocalFileSystem, median of {ROUNDS} rounds.");
-    println!("| {:30} | LocalFileSystem | this store | speed-up | ring off | direct_io |", "Shape");
-    println!("|---|--:|--:|--:|--:|--:|");
+    let columns = "LocalFileSystem | this store | speed-up | ring off | direct_io | two rings";
+    println!("| {:30} | {columns} |", "Shape");
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     let mut fio_report = None;
     for shape in SHAPES.iter().filter(selected) {
-        // `direct_io` never reads from the cache, so it has no cached figures.
-        let stores = &stores[..if shape.is_uncached() { 4 } else { 3 }];
+        // The others differ only in how they read what is not cached.
+        let stores = &stores[..if shape.is_uncached() { stores.len() } else { 2 }];
         let (times, fio) = measure(&runtime, &data, shape, stores)?;
         let speed_up = |index: usize| match times.get(index) {
             Some(own) => format!("{:.2}x", median_ratio(&times[0], own)),
             None => String::new(),
         };
         println!(
-            "| {:30} | {:15.1} | {:10.1} | {:>8} | {:>8} | {:>9} |",
+            "| {:30} | {:15.1} | {:10.1} | {:>8} | {:>8} | {:>9} | {:>9} |",
             shape.name,
             median(times[0].clone()),
             median(times[1].clone()),
             speed_up(1),
             speed_up(2),
             speed_up(3),
+            speed_up(4),
         );
         if shape.name == FIO_SHAPE {
             fio_report = Some(describe_fio(&fio, &times));
@@ -70,16 +78,16 @@ pub fn run() -> Result<()> {
 /// Microseconds a call in each round.
 type Times = Vec<f64>;
 
-/// The times of each store, and of `fio` buffered and direct where it applies.
+/// The times of each store, and of each variant of `fio` where it applies.
 fn measure(
     runtime: &Runtime,
     data: &Data,
     shape: &Shape,
-    stores: &[Arc<dyn ObjectStore>],
-) -> Result<(Vec<Times>, [Times; 2])> {
+    stores: &[Contender],
+) -> Result<(Vec<Times>, [Times; 3])> {
     let root = Path::from_filesystem_path(data.root())?;
     let mut times = vec![Times::new(); stores.len()];
-    let mut fio = [Times::new(), Times::new()];
+    let mut fio = FIO_VARIANTS.map(|_| Times::new());
     let mut order: Vec<_> = (0..stores.len()).collect();
     let mut random = SmallRng::seed_from_u64(0);
     data.warm()?;
@@ -101,16 +109,17 @@ fn measure(
             return Err(format!("{}: the stores disagree: {amounts:?}", shape.name).into());
         }
         if shape.name == FIO_SHAPE {
-            fio[0].extend(run_fio(data, shape, false)?);
-            fio[1].extend(run_fio(data, shape, true)?);
+            for (times, variant) in fio.iter_mut().zip(FIO_VARIANTS) {
+                times.extend(run_fio(data, shape, variant)?);
+            }
         }
     }
     Ok((times, fio))
 }
 
-async fn run_callers(store: &Arc<dyn ObjectStore>, plans: &[Arc<[Call]>]) -> Result<usize> {
+async fn run_callers(stores: &Contender, plans: &[Arc<[Call]>]) -> Result<usize> {
     let mut tasks = tokio::task::JoinSet::new();
-    for calls in plans {
+    for (store, calls) in stores.iter().zip(plans) {
         let (store, calls) = (Arc::clone(store), Arc::clone(calls));
         tasks.spawn(async move {
             let mut amount = 0;
@@ -125,15 +134,14 @@ async fn run_callers(store: &Arc<dyn ObjectStore>, plans: &[Arc<[Call]>]) -> Res
 
 /// What `fio` takes for one call's worth of random reads, with one job for each caller and
 /// a call's ranges as its depth. `None` if it is not installed.
-fn run_fio(data: &Data, shape: &Shape, direct: bool) -> Result<Option<f64>> {
+fn run_fio(data: &Data, shape: &Shape, variant: &str) -> Result<Option<f64>> {
     let Kind::Ranges(depth, size) = shape.kind else {
         return Ok(None);
     };
     data.evict()?;
     let mut fio = Command::new("fio");
     fio.args(["--minimal", "--readonly", "--thread", "--group_reporting"])
-        .args(["--ioengine=io_uring", "--rw=randread", "--invalidate=0"])
-        .arg(format!("--direct={}", u8::from(direct)))
+        .args(["--ioengine=io_uring", "--rw=randread", "--invalidate=0", variant])
         .arg(format!("--bs={size}"))
         .arg(format!("--iodepth={depth}"))
         .arg(format!("--number_ios={}", depth * shape.calls));
@@ -152,17 +160,19 @@ fn run_fio(data: &Data, shape: &Shape, direct: bool) -> Result<Option<f64>> {
     Ok(Some((CALLERS * depth) as f64 * 1e6 / iops.parse::<f64>()?))
 }
 
-fn describe_fio([buffered, direct]: &[Times; 2], stores: &[Times]) -> String {
+fn describe_fio([buffered, direct, registered]: &[Times; 3], stores: &[Times]) -> String {
     if buffered.is_empty() {
         return "fio is not on PATH".into();
     }
     format!(
         "fio takes {:.0} µs, and this store reaches {:.0}% of its speed. \
-         With O_DIRECT on both sides: {:.0} µs and {:.0}%.",
+         With O_DIRECT on both sides: {:.0} µs and {:.0}%. \
+         Registering its files makes fio {:.2}x as fast.",
         median(buffered.clone()),
         100.0 * median_ratio(buffered, &stores[1]),
         median(direct.clone()),
         100.0 * median_ratio(direct, &stores[3]),
+        median_ratio(buffered, registered),
     )
 }
 
