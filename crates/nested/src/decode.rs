@@ -20,6 +20,7 @@ use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_footer::internal::{Columns, Layout};
 
 use crate::file_reader::OpenFile;
+use crate::lift::{lift, lifted_pages};
 use crate::selection::{Part, Rows, Run};
 use crate::slots::Extractor;
 
@@ -33,17 +34,34 @@ pub(crate) struct Decoder {
     pub leaves: Vec<usize>,
     pub yields_dictionaries: bool,
     levels: FieldLevels,
-    extractor: Arc<Extractor>,
+    output: Output,
+}
+
+/// How the decoder's columns relate to the slots.
+#[derive(Debug, Clone)]
+enum Output {
+    /// They are the file's own, and the slots lie in them.
+    Roots(Arc<Extractor>),
+    /// They are the slots, read from these leaves.
+    Lifted(Arc<[usize]>),
 }
 
 impl Decoder {
     /// `fields` are those of `layout`, with the types that the decoder should produce.
     pub fn new(paths: &[ColumnPath], layout: &Layout, fields: &Fields) -> Result<Self> {
         let resolved = paths.iter().cloned().collect::<AccessTree>().resolve(fields);
-        let mask = ProjectionMask::leaves(layout.parquet(), resolved.leaves.iter().copied());
+        let (levels, output) = match lift(paths, &resolved.leaves, layout, fields) {
+            Some((levels, leaves)) => (levels, Output::Lifted(leaves.into())),
+            None => {
+                let mask =
+                    ProjectionMask::leaves(layout.parquet(), resolved.leaves.iter().copied());
+                let levels = parquet_to_arrow_field_levels(layout.parquet(), mask, Some(fields))?;
+                (levels, Output::Roots(Arc::new(Extractor::new(paths, &resolved.fields))))
+            }
+        };
         Ok(Self {
-            levels: parquet_to_arrow_field_levels(layout.parquet(), mask, Some(fields))?,
-            extractor: Arc::new(Extractor::new(paths, &resolved.fields)),
+            levels,
+            output,
             yields_dictionaries: resolved
                 .fields
                 .iter()
@@ -57,13 +75,16 @@ impl Decoder {
         let selected = run.selected();
         let remaining = selected.count();
         let batch_size = file.scan.batch_size.min(remaining).max(1);
-        let extractor = Arc::clone(&self.extractor);
+        let output = self.output.clone();
         if self.leaves.is_empty() || remaining == 0 {
-            return Ok(Batches { reader: None, extractor, remaining, batch_size });
+            return Ok(Batches { reader: None, output, remaining, batch_size });
         }
         let ranges = self.byte_ranges(&file.columns, run, &selected);
         let data = Arc::new(file.fetch(ranges).await?);
-        let groups = Groups { columns: Arc::clone(&file.columns), run, data };
+        let groups = Groups { columns: &file.columns, output: &output, run, data };
+        if let Output::Lifted(leaves) = &output {
+            file.scan.metrics.decoded_flat.add(leaves.len() * run.0.len());
+        }
         let total = groups.num_rows();
         let selection = (remaining < total).then(|| {
             RowSelection::from_consecutive_ranges(selected.ranges().iter().cloned(), total)
@@ -76,7 +97,7 @@ impl Decoder {
                 selection,
             )
         })?;
-        Ok(Batches { reader: Some(reader), extractor, remaining, batch_size })
+        Ok(Batches { reader: Some(reader), output, remaining, batch_size })
     }
 
     fn byte_ranges(&self, columns: &Columns, run: &Run, selected: &Rows) -> Vec<Range<u64>> {
@@ -139,7 +160,7 @@ fn push_pages(
 /// The decoded slots of a run.
 pub(crate) struct Batches {
     reader: Option<ParquetRecordBatchReader>,
-    extractor: Arc<Extractor>,
+    output: Output,
     remaining: usize,
     batch_size: usize,
 }
@@ -158,7 +179,10 @@ impl Batches {
                 let mismatch =
                     || file.footer.error("is corrupt: its pages and its footer differ in rows");
                 let batch = batch.ok_or_else(mismatch)?;
-                (self.extractor.extract(&batch)?, batch.num_rows())
+                match &self.output {
+                    Output::Roots(extractor) => (extractor.extract(&batch)?, batch.num_rows()),
+                    Output::Lifted(_) => (batch.columns().to_vec(), batch.num_rows()),
+                }
             }
         };
         self.remaining -= rows;
@@ -234,7 +258,8 @@ impl ChunkReader for Fetched {
 }
 
 struct Groups<'a> {
-    columns: Arc<Columns>,
+    columns: &'a Columns,
+    output: &'a Output,
     run: &'a Run,
     data: Arc<Fetched>,
 }
@@ -244,12 +269,17 @@ impl RowGroups for Groups<'_> {
         self.run.0.iter().map(|part| part.group_rows).sum()
     }
 
-    fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
+    fn column_chunks(&self, column: usize) -> ParquetResult<Box<dyn PageIterator>> {
+        let (leaf, lifted) = match self.output {
+            Output::Roots(_) => (column, false),
+            Output::Lifted(leaves) => (leaves[column], true),
+        };
         let pages = self.run.0.iter().map(|part| {
             let chunk = self.metadata().row_group(part.group).column(leaf);
             let (data, locations) = (Arc::clone(&self.data), locations(part, leaf).cloned());
             let reader = SerializedPageReader::new(data, chunk, part.group_rows, locations)?;
-            Ok(Box::new(reader) as Box<dyn PageReader>)
+            let (reader, highest) = (Box::new(reader), chunk.column_descr().max_def_level());
+            Ok(if lifted { lifted_pages(reader, highest) } else { reader })
         });
         Ok(Box::new(Chunks(pages.collect::<Vec<_>>().into_iter())))
     }
