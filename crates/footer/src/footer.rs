@@ -265,7 +265,7 @@ async fn read_footer(store: &FileStore, id: &FileId) -> Result<Option<Bytes>> {
         let cause = format_args!("is truncated or is not Parquet: it has only {size} bytes");
         return Err(store.error(location, cause));
     }
-    let tail_start = size.saturating_sub(store.tail_guess().max(TRAILER));
+    let tail_start = size.saturating_sub(store.tail_guess(id).max(TRAILER));
     let tail = store.read(id, std::slice::from_ref(&(tail_start..size))).await?.remove(0);
     let length = match tail.last_chunk::<8>() {
         Some([length @ .., b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes(*length)),
@@ -283,7 +283,7 @@ async fn read_footer(store: &FileStore, id: &FileId) -> Result<Option<Bytes>> {
         let cause = format_args!("has a footer of {length} bytes; the limit is {MAX_FOOTER_BYTES}");
         return Err(store.error(location, cause));
     }
-    store.learn_tail(length + TRAILER);
+    store.learn_tail(id, length + TRAILER);
     let start = size - TRAILER - length;
     let tail = tail.slice(..tail.len() - TRAILER as usize);
     if start >= tail_start {

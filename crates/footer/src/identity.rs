@@ -1,7 +1,7 @@
 //! Which version of which file: the key of everything that is cached.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -44,6 +44,16 @@ impl LocalVersion {
         self.size
     }
 
+    /// The file's inode number.
+    pub fn inode(&self) -> u64 {
+        self.inode
+    }
+
+    /// The file's change time, in seconds and nanoseconds.
+    pub fn changed(&self) -> (i64, i64) {
+        self.changed
+    }
+
     /// How long to wait before reading, so that any later write gets another change time.
     pub fn settling_time(&self, now: SystemTime) -> Option<Duration> {
         let changed =
@@ -60,6 +70,8 @@ pub struct FileId {
     local: Option<LocalVersion>,
     hash: u64,
     outdated: AtomicBool,
+    /// Zero while unknown.
+    tail_size: AtomicU32,
 }
 
 impl FileId {
@@ -75,7 +87,8 @@ impl FileId {
 
     fn new(store: Arc<str>, meta: ObjectMeta, local: Option<LocalVersion>) -> Arc<Self> {
         let hash = HASHER.hash_one((&meta.location, meta.last_modified, &meta.e_tag, local));
-        Arc::new(Self { store, meta, local, hash, outdated: AtomicBool::new(false) })
+        let (outdated, tail_size) = Default::default();
+        Arc::new(Self { store, meta, local, hash, outdated, tail_size })
     }
 
     /// The file as its store lists it.
@@ -95,6 +108,16 @@ impl FileId {
 
     pub(crate) fn mark_outdated(&self) {
         self.outdated.store(true, Ordering::Relaxed);
+    }
+
+    /// How many bytes from the file's end hold its footer, if that is known.
+    pub fn tail_size(&self) -> Option<u32> {
+        Some(self.tail_size.load(Ordering::Relaxed)).filter(|bytes| *bytes > 0)
+    }
+
+    /// Lets the footer be read with one request. A wrong size only costs a second one.
+    pub fn set_tail_size(&self, bytes: u32) {
+        self.tail_size.store(bytes, Ordering::Relaxed);
     }
 
     pub(crate) fn store(&self) -> &str {

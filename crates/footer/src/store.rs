@@ -201,14 +201,15 @@ impl FileStore {
         Ok(bytes)
     }
 
-    pub(crate) fn tail_guess(&self) -> u64 {
-        self.tail_guess.load(Ordering::Relaxed)
+    pub(crate) fn tail_guess(&self, id: &FileId) -> u64 {
+        id.tail_size().map_or_else(|| self.tail_guess.load(Ordering::Relaxed), u64::from)
     }
 
     /// Learns from one file's footer, since a table's files have footers of about one size.
-    pub(crate) fn learn_tail(&self, bytes: u64) {
+    pub(crate) fn learn_tail(&self, id: &FileId, bytes: u64) {
+        id.set_tail_size(bytes.try_into().unwrap_or(0));
         let guess = bytes + bytes / 32 + 256;
-        let old = self.tail_guess();
+        let old = self.tail_guess.load(Ordering::Relaxed);
         // Remotely a miss costs a request, so the guess shrinks only slowly.
         let floor = if self.is_local() { old / 2 } else { old - old / 8 };
         self.tail_guess.store(guess.max(floor), Ordering::Relaxed);
