@@ -36,6 +36,7 @@ mod narrowing;
 mod opener_metadata;
 mod pages;
 mod rule;
+mod shipped;
 mod source;
 mod store;
 mod tasks;

@@ -30,6 +30,7 @@ use crate::factory::{CachingReaderFactory, PROVISIONAL_FACTORY};
 use crate::identity::FileId;
 use crate::metrics::count_fallback;
 use crate::narrowing::Narrowing;
+use crate::shipped::ShippedVersions;
 use crate::store::{FileStore, debug_prefix};
 
 /// The factories that only read from a store, and so can be replaced.
@@ -77,6 +78,7 @@ pub struct NarrowedSource {
     batch_size: Option<usize>,
     /// The versions of files that are split into ranges, so that all ranges read the same one.
     split_files: Arc<Mutex<HashMap<Path, Arc<FileId>>>>,
+    shipped: Arc<ShippedVersions>,
 }
 
 impl NarrowedSource {
@@ -93,7 +95,8 @@ impl NarrowedSource {
             return Err("custom_reader_factory");
         }
         let (inner, cache) = (source.clone(), Arc::clone(cache));
-        Ok(Self { inner, cache, opener: None, batch_size: None, split_files: Arc::default() })
+        let (split_files, shipped) = (Arc::default(), Arc::new(ShippedVersions::of(source)));
+        Ok(Self { inner, cache, opener: None, batch_size: None, split_files, shipped })
     }
 
     /// This source, read by `opener`.
@@ -182,7 +185,8 @@ impl FileSource for NarrowedSource {
                 stock
             }
         };
-        Ok(Box::new(Identifier { opener, files, split_files: Arc::clone(&self.split_files) }))
+        let (split_files, shipped) = (Arc::clone(&self.split_files), Arc::clone(&self.shipped));
+        Ok(Box::new(Identifier { opener, files, split_files, shipped }))
     }
 
     fn table_schema(&self) -> &TableSchema {
@@ -254,7 +258,7 @@ impl FileSource for NarrowedSource {
         scan: &FileScanConfig,
         context: &datafusion_physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto_models::protobuf::PhysicalPlanNode>> {
-        self.inner.try_to_proto(scan, context)
+        ShippedVersions::attach(&self.inner, scan).try_to_proto(scan, context)
     }
 }
 
@@ -264,6 +268,7 @@ struct Identifier {
     opener: Arc<dyn Morselizer>,
     files: Arc<FileStore>,
     split_files: Arc<Mutex<HashMap<Path, Arc<FileId>>>>,
+    shipped: Arc<ShippedVersions>,
 }
 
 impl Morselizer for Identifier {
@@ -276,7 +281,7 @@ impl Morselizer for Identifier {
         file.statistics = None;
         let this = self.clone();
         Ok(after(async move {
-            let mut id = this.files.identify_planned(&file).await?;
+            let mut id = this.shipped.identify(&this.files, &file).await?;
             if file.range.is_some() {
                 id = Arc::clone(this.split_files.lock().entry(file.path().clone()).or_insert(id));
             }

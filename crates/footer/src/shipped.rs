@@ -1,0 +1,75 @@
+//! The versions of a scan's files, on their way to another process.
+//!
+//! A serialised file keeps only its path, size and modification time. That cannot tell a worker
+//! whether it reads the version that was pruned and that the other workers read. The rest
+//! travels in the scan's `key_value_metadata`, an option that only Parquet writers look at.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::ParquetSource;
+use object_store::ObjectMeta;
+
+use crate::identity::{FileId, LocalVersion};
+use crate::store::FileStore;
+
+// Each key is one of these, then the file's path.
+const E_TAG: &str = "fastscan.e_tag:";
+const VERSION: &str = "fastscan.version:";
+const CHANGE_TIME: &str = "fastscan.change_time:";
+
+/// What the planning process knew about the files. Empty for a scan that was planned here.
+#[derive(Debug)]
+pub(crate) struct ShippedVersions(HashMap<String, Option<String>>);
+
+impl ShippedVersions {
+    pub fn of(source: &ParquetSource) -> Self {
+        Self(source.table_parquet_options().key_value_metadata.clone())
+    }
+
+    /// `source`, with the versions of the files of `scan` among its options.
+    #[cfg(feature = "proto")]
+    pub fn attach(
+        source: &ParquetSource,
+        scan: &datafusion::datasource::physical_plan::FileScanConfig,
+    ) -> ParquetSource {
+        let mut options = source.table_parquet_options().clone();
+        for file in scan.file_groups.iter().flat_map(|group| group.files()) {
+            let (meta, id) = (&file.object_meta, file.extension::<FileId>());
+            let changed = id.and_then(|id| id.local_version()).map(change_time);
+            let parts = [(E_TAG, &meta.e_tag), (VERSION, &meta.version), (CHANGE_TIME, &changed)];
+            for (kind, value) in parts.into_iter().filter(|(_, value)| value.is_some()) {
+                options.key_value_metadata.insert(key(kind, meta), value.clone());
+            }
+        }
+        source.clone().with_table_parquet_options(options)
+    }
+
+    /// The id of the version of `file` that was planned. With an ETag it takes no request.
+    pub async fn identify(&self, store: &FileStore, file: &PartitionedFile) -> Result<Arc<FileId>> {
+        let planned = &file.object_meta;
+        let shipped = |kind| self.0.get(&key(kind, planned)).cloned().flatten();
+        let (e_tag, version) = (shipped(E_TAG), shipped(VERSION));
+        if !store.is_local() && (e_tag.is_some() || version.is_some()) {
+            return Ok(store.listed_id(ObjectMeta { e_tag, version, ..planned.clone() }));
+        }
+        let id = store.identify_planned(file).await?;
+        // Device and inode numbers are left out: hosts may number one shared file differently.
+        let unchanged = shipped(CHANGE_TIME).is_none_or(|changed| {
+            id.meta().last_modified == planned.last_modified
+                && id.local_version().is_none_or(|now| change_time(now) == changed)
+        });
+        if unchanged { Ok(id) } else { Err(store.changed(&id)) }
+    }
+}
+
+fn key(kind: &str, file: &ObjectMeta) -> String {
+    format!("{kind}{}", file.location)
+}
+
+fn change_time(version: &LocalVersion) -> String {
+    let (seconds, nanoseconds) = version.changed();
+    format!("{seconds}.{nanoseconds:09}")
+}
