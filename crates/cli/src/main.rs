@@ -21,8 +21,10 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    env_logger::init();
     let args = Args::parse();
+    // A fault in the index is only a warning, which the user should still see.
+    let filter = if args.shell.quiet { "error" } else { "error,datafusion_fastscan=warn" };
+    env_logger::init_from_env(env_logger::Env::default().default_filter_or(filter));
     let outcome = match args.subcommand {
         Some(Command::Demo(demo)) => demo::run(demo).await,
         Some(Command::Purge(purge)) => purge::run(purge).await,
