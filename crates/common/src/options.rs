@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use datafusion::common::{Result, config_datafusion_err, config_err};
@@ -21,6 +22,10 @@ pub struct FastscanOptions {
     pub statistics_cache_size: usize,
     /// When a scan evaluates its filter before it decodes the other columns.
     pub row_filter: RowFilterMode,
+    /// The local folder that keeps schemas and statistics for later processes, if any.
+    pub index_dir: Option<PathBuf>,
+    /// The most bytes that the files in `index_dir` hold.
+    pub index_size: usize,
 }
 
 /// When a scan evaluates its filter before it decodes the other columns.
@@ -52,6 +57,8 @@ impl Default for FastscanOptions {
             footer_cache_size: 256 << 20,
             statistics_cache_size: 256 << 20,
             row_filter: RowFilterMode::Auto,
+            index_dir: None,
+            index_size: 1 << 30,
         }
     }
 }
@@ -100,6 +107,12 @@ impl ExtensionOptions for FastscanOptions {
                     _ => return Err(invalid("auto, always or never")),
                 }
             }
+            // Neither is resolved, and a folder of that literal name would surprise its user.
+            "index_dir" if value.contains("://") || value.starts_with('~') => {
+                return Err(invalid("the path of a local folder, without a scheme or ~"));
+            }
+            "index_dir" => self.index_dir = (!value.is_empty()).then(|| value.into()),
+            "index_size" => self.index_size = size()?,
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return config_err!("fastscan.{key} is not one of {}", known.join(", "));
@@ -134,6 +147,16 @@ impl ExtensionOptions for FastscanOptions {
                 "row_filter",
                 self.row_filter.to_string(),
                 "When a scan filters before it decodes other columns: auto, always or never",
+            ),
+            entry(
+                "index_dir",
+                self.index_dir.iter().map(|folder| folder.to_string_lossy()).collect(),
+                "The local folder that keeps schemas and statistics between processes; '' is off",
+            ),
+            entry(
+                "index_size",
+                format_size(self.index_size),
+                "The most bytes that the files in index_dir hold",
             ),
         ]
     }

@@ -1,6 +1,6 @@
 //! A table's schema from its files' footers, decoding each distinct schema once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef, TimeUnit};
@@ -51,6 +51,15 @@ pub fn coerce_int96(
     Ok(coercer.coerce().unwrap_or(schema))
 }
 
+/// The schema of one file. Files that have the same one mostly share its allocation.
+#[derive(Debug, Clone)]
+pub struct FileSchema {
+    /// After `coerce_int96` and `skip_metadata`, before the other options.
+    pub schema: SchemaRef,
+    /// Whether some of the file's columns are encrypted.
+    pub encrypted: bool,
+}
+
 /// The schema of a table made of `files`, which are in order of path.
 pub async fn infer_schema(
     session: &dyn Session,
@@ -59,24 +68,43 @@ pub async fn infer_schema(
     files: Vec<Arc<FileId>>,
     options: &ParquetOptions,
 ) -> Result<SchemaRef> {
+    let schemas = file_schemas(session, cache, store, files.clone(), options).await?;
+    table_schema(store, files.iter().zip(schemas.iter().map(|file| &file.schema)), options)
+}
+
+/// The schema of each of `files`.
+pub async fn file_schemas(
+    session: &dyn Session,
+    cache: &Arc<FooterCache>,
+    store: &Arc<FileStore>,
+    files: Vec<Arc<FileId>>,
+    options: &ParquetOptions,
+) -> Result<Vec<FileSchema>> {
     cache.follow(session.config_options());
     let inference = Arc::new(Inference {
         cache: Arc::clone(cache),
         store: Arc::clone(store),
         options: options.clone(),
-        first_seen: Mutex::default(),
-        files,
+        seen: Mutex::default(),
     });
-    let shared = Arc::clone(&inference);
-    let schemas = for_each_file(session, inference.files.len(), move |position| {
-        let shared = Arc::clone(&shared);
-        async move { shared.unseen_schema(position).await }
+    let schemas = for_each_file(session, files.len(), move |position| {
+        let (inference, id) = (Arc::clone(&inference), Arc::clone(&files[position]));
+        async move { inference.file_schema(&id).await }
     });
-    let mut distinct = HashSet::new();
-    let schemas = schemas.await?.into_iter().zip(&inference.files).filter_map(|(schema, file)| {
-        let schema = schema.filter(|schema| distinct.insert(Arc::clone(schema)))?;
-        Some((store.show(&file.meta().location), schema.as_ref().clone()))
-    });
+    schemas.await
+}
+
+/// Merges the schemas of `files`. Columns are ordered by the first file that has them.
+pub fn table_schema<'a>(
+    store: &FileStore,
+    files: impl Iterator<Item = (&'a Arc<FileId>, &'a SchemaRef)>,
+    options: &ParquetOptions,
+) -> Result<SchemaRef> {
+    // Addresses first, since hashing a schema costs its width.
+    let (mut addresses, mut distinct) = (HashSet::new(), HashSet::new());
+    let schemas = files
+        .filter(|(_, schema)| addresses.insert(Arc::as_ptr(schema)) && distinct.insert(*schema))
+        .map(|(file, schema)| (store.show(&file.meta().location), schema.as_ref().clone()));
     let mut schema = merge_schemas(&schemas.collect::<Vec<_>>())?;
     if options.binary_as_string {
         schema = transform_binary_to_string(&schema);
@@ -90,59 +118,50 @@ pub async fn infer_schema(
 struct Inference {
     cache: Arc<FooterCache>,
     store: Arc<FileStore>,
-    files: Vec<Arc<FileId>>,
     options: ParquetOptions,
-    /// For each layout and key-value metadata, the earliest file so far that has it.
-    first_seen: Mutex<std::collections::HashMap<(u64, u64), usize>>,
+    /// The schema for each layout and key-value metadata so far.
+    seen: Mutex<HashMap<(u64, u64), SchemaRef>>,
 }
 
 impl Inference {
-    /// The schema of a file, unless an earlier file is known to have the same one.
-    async fn unseen_schema(&self, position: usize) -> Result<Option<SchemaRef>> {
-        let (id, skip_metadata) = (&self.files[position], self.options.skip_metadata);
-        let (parquet, schema) = match Footer::open(&self.cache, &self.store, id).await? {
-            Some(footer) => {
-                let key = (
-                    footer.layout().id(),
-                    if skip_metadata { 0 } else { footer.key_values_hash() },
-                );
-                if !self.is_earliest(key, position) {
-                    return Ok(None);
-                }
-                let schema = match skip_metadata {
-                    true => footer.layout().arrow().as_ref().clone(),
-                    false => footer.schema_with_metadata().await?,
-                };
-                (Arc::clone(footer.layout().parquet()), schema)
-            }
-            // The other columns of an encrypted file with a plaintext footer need no keys.
-            None => {
-                let stock = DFParquetMetadata::new(self.store.inner().as_ref(), id.meta());
-                let metadata = stock.fetch_metadata().await.map_err(|cause| {
-                    self.store.error(&id.meta().location, format_args!("is encrypted: {cause}"))
-                })?;
-                let file = metadata.file_metadata();
-                let schema =
-                    parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-                (file.schema_descr_ptr(), schema)
-            }
+    async fn file_schema(&self, id: &Arc<FileId>) -> Result<FileSchema> {
+        let Some(footer) = Footer::open(&self.cache, &self.store, id).await? else {
+            return Ok(FileSchema { schema: self.encrypted_schema(id).await?, encrypted: true });
         };
-        let mut schema = coerce_int96(&parquet, schema, &self.options)?;
-        if skip_metadata {
+        let (layout, skip_metadata) = (footer.layout(), self.options.skip_metadata);
+        let key = (layout.id(), if skip_metadata { 0 } else { footer.key_values_hash() });
+        if let Some(schema) = self.seen.lock().get(&key) {
+            return Ok(FileSchema { schema: Arc::clone(schema), encrypted: false });
+        }
+        let schema = match skip_metadata {
+            true => layout.arrow().as_ref().clone(),
+            false => footer.schema_with_metadata().await?,
+        };
+        let schema = self.apply_options(layout.parquet(), schema)?;
+        let schema = Arc::clone(self.seen.lock().entry(key).or_insert(schema));
+        Ok(FileSchema { schema, encrypted: false })
+    }
+
+    /// The other columns of an encrypted file with a plaintext footer need no keys.
+    async fn encrypted_schema(&self, id: &FileId) -> Result<SchemaRef> {
+        let stock = DFParquetMetadata::new(self.store.inner().as_ref(), id.meta());
+        let metadata = stock.fetch_metadata().await.map_err(|cause| {
+            self.store.error(&id.meta().location, format_args!("is encrypted: {cause}"))
+        })?;
+        let file = metadata.file_metadata();
+        let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
+        self.apply_options(file.schema_descr(), schema)
+    }
+
+    fn apply_options(&self, parquet: &SchemaDescriptor, schema: Schema) -> Result<SchemaRef> {
+        let mut schema = coerce_int96(parquet, schema, &self.options)?;
+        if self.options.skip_metadata {
             let bare = |field: &Arc<Field>| match field.metadata().is_empty() {
                 true => Arc::clone(field),
                 false => Arc::new(field.as_ref().clone().with_metadata(Default::default())),
             };
             schema = Schema::new(schema.fields().iter().map(bare).collect::<Fields>());
         }
-        Ok(Some(Arc::new(schema)))
-    }
-
-    /// Columns are ordered by the first file that has them, whichever file is read first.
-    fn is_earliest(&self, key: (u64, u64), position: usize) -> bool {
-        let mut first_seen = self.first_seen.lock();
-        let earliest = first_seen.entry(key).or_insert(position);
-        *earliest = position.min(*earliest);
-        *earliest == position
+        Ok(Arc::new(schema))
     }
 }

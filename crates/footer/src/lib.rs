@@ -58,7 +58,9 @@ pub mod internal {
     pub use crate::file_format::{is_hidden, plain_parquet_options};
     pub use crate::footer::Footer;
     pub use crate::identity::{FileId, LocalVersion};
-    pub use crate::inference::{coerce_int96, infer_schema};
+    pub use crate::inference::{
+        FileSchema, coerce_int96, file_schemas, infer_schema, table_schema,
+    };
     pub use crate::layout::Layout;
     pub use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
     pub use crate::pages::{ChunkPages, GroupPages};

@@ -17,6 +17,7 @@ use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
 use datafusion_fastscan_footer::internal::{infer_schema, plain_parquet_options};
 
 use crate::cache::Caches;
+use crate::index::TableIndex;
 use crate::listing::{Files, Location};
 use crate::{FastscanOptions, FastscanTable};
 
@@ -59,9 +60,13 @@ impl Survey {
             });
             let mut survey = Self { schema: None, partition_names: names.collect() };
             if with_schema && !snapshot.files.is_empty() {
-                let (cache, ids) = (&files.caches.footers, snapshot.files.clone());
-                survey.schema =
-                    Some(infer_schema(session, cache, &files.store, ids, &options.global).await?);
+                survey.schema = Some(match TableIndex::open(files, &snapshot) {
+                    Some(index) => index.infer_schema(files, &options.global).await?,
+                    None => {
+                        let (cache, ids) = (&files.caches.footers, snapshot.files.clone());
+                        infer_schema(session, cache, &files.store, ids, &options.global).await?
+                    }
+                });
             }
             Ok(Some(survey))
         };

@@ -20,6 +20,7 @@ use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_fi
 use parking_lot::Mutex;
 
 use crate::column::{Facts, FileColumn};
+use crate::index::TableIndex;
 use crate::listing::Files;
 use crate::snapshot::{FileFacts, Learnt, Snapshot, SortKey, TypedPath};
 use crate::{ColumnPath, FastscanTable};
@@ -53,7 +54,7 @@ struct Loader {
 }
 
 /// What the footers say about `columns` in at least the `selected` files, and how many
-/// footers that took.
+/// footers that took. The index, if there is one, is asked first.
 pub(crate) async fn learn(
     table: &FastscanTable,
     files: &Files<'_>,
@@ -62,40 +63,29 @@ pub(crate) async fn learn(
     columns: &[TypedPath],
 ) -> Result<(Learnt, usize)> {
     let mut learnt = snapshot.learnt.lock().clone();
-    let lacks = |learnt: &Learnt, column| {
+    let lacks = |learnt: &Learnt, column: &TypedPath| {
         let known = learnt.columns.get(column);
         known.is_none_or(|known: &Arc<FileColumn>| {
             selected.iter().any(|file| !known.is_known(*file as usize))
         })
     };
     let columns: Vec<_> = columns.iter().filter(|column| lacks(&learnt, column)).cloned().collect();
-    let known: Vec<_> = columns.iter().map(|column| learnt.columns.get(column)).collect();
-    let is_missing = |file: &u32| {
-        learnt.files[*file as usize].is_none()
-            || known.iter().any(|c| c.is_none_or(|c| !c.is_known(*file as usize)))
-    };
-    let missing: Vec<_> = selected.iter().copied().filter(is_missing).collect();
+    let mut missing = lacking(&learnt, selected, &columns);
     if missing.is_empty() {
         return Ok((learnt, 0));
     }
-    let per_round = (FACTS_PER_ROUND / snapshot.files.len()).max(1);
-    let rounds = columns.chunks(per_round).chain(columns.is_empty().then_some(&[][..]));
-    for round in rounds.map(<[TypedPath]>::to_vec).collect::<Vec<_>>() {
-        let loader = Arc::new(Loader {
-            cache: Arc::clone(&files.caches.footers),
-            store: Arc::clone(&files.store),
-            snapshot: Arc::clone(snapshot),
-            schema: Arc::clone(&table.file_schema),
-            adapter: table.adapter.clone(),
-            columns: round.clone(),
-            origins: Mutex::default(),
-        });
-        let order: Arc<[u32]> = missing.as_slice().into();
-        let loaded = for_each_file(files.session, missing.len(), move |position| {
-            let (loader, file) = (Arc::clone(&loader), order[position]);
-            async move { loader.load(file as usize).await }
-        });
-        merge(&mut learnt, &round, &missing, loaded.await?);
+    let mut unread = columns.clone();
+    let index = TableIndex::open(files, snapshot);
+    if let Some(index) = &index {
+        learnt = index.restore(learnt, &missing, &columns).await?;
+        unread.retain(|column| lacks(&learnt, column));
+        missing = lacking(&learnt, &missing, &unread);
+    }
+    if !missing.is_empty() {
+        read_footers(table, files, snapshot, &mut learnt, &missing, &unread).await?;
+        if let Some(index) = &index {
+            index.save(&learnt, &missing, &unread).await?;
+        }
     }
     // A query that ran meanwhile may lose what it added, and then only reads it again.
     let mut shared = snapshot.learnt.lock();
@@ -108,29 +98,80 @@ pub(crate) async fn learn(
     Ok((learnt, missing.len()))
 }
 
+/// Those of `files` whose own facts, or those of one of `columns`, are not known.
+fn lacking(learnt: &Learnt, files: &[u32], columns: &[TypedPath]) -> Vec<u32> {
+    let known: Vec<_> = columns.iter().map(|column| learnt.columns.get(column)).collect();
+    let is_missing = |file: &u32| {
+        learnt.files[*file as usize].is_none()
+            || known.iter().any(|c| c.is_none_or(|c| !c.is_known(*file as usize)))
+    };
+    files.iter().copied().filter(is_missing).collect()
+}
+
+async fn read_footers(
+    table: &FastscanTable,
+    files: &Files<'_>,
+    snapshot: &Arc<Snapshot>,
+    learnt: &mut Learnt,
+    missing: &[u32],
+    columns: &[TypedPath],
+) -> Result<()> {
+    let per_round = (FACTS_PER_ROUND / snapshot.files.len()).max(1);
+    let rounds = columns.chunks(per_round).chain(columns.is_empty().then_some(&[][..]));
+    for round in rounds.map(<[TypedPath]>::to_vec).collect::<Vec<_>>() {
+        let loader = Arc::new(Loader {
+            cache: Arc::clone(&files.caches.footers),
+            store: Arc::clone(&files.store),
+            snapshot: Arc::clone(snapshot),
+            schema: Arc::clone(&table.file_schema),
+            adapter: table.adapter.clone(),
+            columns: round.clone(),
+            origins: Mutex::default(),
+        });
+        let order: Arc<[u32]> = missing.into();
+        let loaded = for_each_file(files.session, missing.len(), move |position| {
+            let (loader, file) = (Arc::clone(&loader), order[position]);
+            async move { loader.load(file as usize).await }
+        });
+        merge(learnt, &round, missing, loaded.await?);
+    }
+    Ok(())
+}
+
 fn merge(
     learnt: &mut Learnt,
     columns: &[TypedPath],
     files: &[u32],
     loaded: Vec<(FileFacts, Vec<Facts>)>,
 ) {
-    let count = learnt.files.len();
-    let known = |column| match learnt.columns.get(column) {
+    let all_files = Arc::make_mut(&mut learnt.files);
+    let mut by_file = Vec::with_capacity(files.len());
+    for (file, (whole, facts)) in files.iter().zip(loaded) {
+        all_files[*file as usize] = Some(whole);
+        by_file.push((*file as usize, facts.into_iter()));
+    }
+    for column in columns {
+        let facts = by_file.iter_mut().filter_map(|(file, facts)| Some((*file, facts.next()?)));
+        put_facts(learnt, column, facts);
+    }
+}
+
+/// Adds the facts of some files to what is known about `column`.
+pub(crate) fn put_facts(
+    learnt: &mut Learnt,
+    column: &TypedPath,
+    facts: impl Iterator<Item = (usize, Facts)>,
+) {
+    let (count, mut facts) = (learnt.files.len(), facts.peekable());
+    if facts.peek().is_none() {
+        return;
+    }
+    let mut all: Vec<_> = match learnt.columns.get(column) {
         Some(known) => (0..count).map(|file| known.facts(file)).collect(),
         None => vec![None; count],
     };
-    let mut by_column: Vec<Vec<_>> = columns.iter().map(known).collect();
-    let all_files = Arc::make_mut(&mut learnt.files);
-    for (file, (whole, facts)) in files.iter().zip(loaded) {
-        all_files[*file as usize] = Some(whole);
-        by_column
-            .iter_mut()
-            .zip(facts)
-            .for_each(|(column, facts)| column[*file as usize] = Some(facts));
-    }
-    for (column, facts) in columns.iter().zip(by_column) {
-        learnt.columns.insert(column.clone(), Arc::new(FileColumn::new(&column.1, &facts)));
-    }
+    facts.for_each(|(file, facts)| all[file] = Some(facts));
+    learnt.columns.insert(column.clone(), Arc::new(FileColumn::new(&column.1, &all)));
 }
 
 impl Loader {

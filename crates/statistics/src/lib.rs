@@ -8,7 +8,8 @@
 //!            StatisticsSource, then footers; kept by column across files
 //! ```
 //!
-//! Files are listed for every query, and only those that changed are read again.
+//! Files are listed for every query, and only those that changed are read again. With
+//! `fastscan.index_dir` set, schemas and statistics also outlive the process.
 //!
 //! ```
 //! use datafusion::execution::SessionStateBuilder;
@@ -29,6 +30,7 @@ mod create;
 mod footers;
 mod function;
 mod gather;
+mod index;
 mod listing;
 mod local;
 mod ordering;

@@ -1,0 +1,192 @@
+//! Schemas and statistics on disk, so that a new process plans without reading footers.
+//!
+//! ```text
+//! index_dir/<key>.fastscan    one part of one table: its schemas, its files, or one column
+//!   header, checksum          part.rs
+//!   a row for each file       records.rs; found by a fingerprint of the file's version
+//! ```
+//!
+//! No part refers to another, and a row holds for as long as its file is unchanged. So writers
+//! need no lock: the loser of a race only reads some footers again. `docs/index.md` gives the
+//! format, which later releases must still read.
+
+mod fingerprint;
+mod folder;
+mod part;
+mod records;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::config::ParquetOptions;
+use datafusion_fastscan_footer::internal::{FileId, blocking, file_schemas, table_schema};
+
+use self::fingerprint::Fingerprint;
+use self::folder::Folder;
+use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
+use crate::column::exact;
+use crate::footers::put_facts;
+use crate::listing::Files;
+use crate::snapshot::{Learnt, Snapshot, TypedPath};
+use crate::{ColumnPath, FastscanOptions};
+
+/// One table's parts of the index. Its faults are warnings, and count as nothing being known.
+#[derive(Clone)]
+pub(crate) struct TableIndex {
+    folder: Folder,
+    table: Fingerprint,
+    snapshot: Arc<Snapshot>,
+}
+
+impl TableIndex {
+    /// `None` if the index is off, or if the table has its own file list or adapter.
+    pub fn open(files: &Files<'_>, snapshot: &Arc<Snapshot>) -> Option<Self> {
+        let (options, key) = (FastscanOptions::of(files.session.config_options()), &snapshot.key);
+        let path = options.index_dir.as_ref().filter(|_| key.owner.is_none())?;
+        let table = key.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
+            table.text(url.as_str()).text(url.get_glob().as_ref().map_or("", |glob| glob.as_str()))
+        });
+        Some(Self {
+            folder: Folder::new(path.clone(), options.index_size as u64),
+            table: table.text(&key.extension).number(key.ignore_subfolders.into()),
+            snapshot: Arc::clone(snapshot),
+        })
+    }
+
+    /// The table's schema. Only the footers of files that the index lacks are read.
+    pub async fn infer_schema(
+        &self,
+        files: &Files<'_>,
+        options: &ParquetOptions,
+    ) -> Result<SchemaRef> {
+        let key = (self.table.text("schemas").number(options.skip_metadata.into()))
+            .text(options.coerce_int96.as_deref().unwrap_or_default())
+            .text(options.coerce_int96_tz.as_deref().unwrap_or_default());
+        let (index, ids) = (self.clone(), &self.snapshot.files);
+        let stored = blocking(move || {
+            let rows = index.load(key, &SchemaRecords);
+            let schema = |id: &Arc<FileId>| rows.get(&Fingerprint::of_file(id)?).cloned();
+            index.snapshot.files.iter().map(schema).collect::<Vec<_>>()
+        });
+        let mut schemas = stored.await?;
+
+        let missing: Vec<_> = (0..ids.len()).filter(|file| schemas[*file].is_none()).collect();
+        if !missing.is_empty() {
+            let unknown = missing.iter().map(|file| Arc::clone(&ids[*file])).collect();
+            let read =
+                file_schemas(files.session, &files.caches.footers, &files.store, unknown, options);
+            let mut fresh = Rows::default();
+            for (file, read) in missing.into_iter().zip(read.await?) {
+                let print = Fingerprint::of_file(&ids[file]).filter(|_| !read.encrypted);
+                fresh.extend(print.map(|print| (print, Arc::clone(&read.schema))));
+                schemas[file] = Some(read.schema);
+            }
+            let index = self.clone();
+            let saved = blocking(move || {
+                if index.add(key, &SchemaRecords, fresh) {
+                    index.folder.trim();
+                }
+            });
+            saved.await?;
+        }
+        table_schema(&files.store, ids.iter().zip(schemas.iter().flatten()), options)
+    }
+
+    /// `learnt`, with what the index knows about `columns` in the `missing` files.
+    pub async fn restore(
+        &self,
+        mut learnt: Learnt,
+        missing: &[u32],
+        columns: &[TypedPath],
+    ) -> Result<Learnt> {
+        let (index, missing, columns) = (self.clone(), missing.to_vec(), columns.to_vec());
+        blocking(move || {
+            let files = index.fingerprints(missing);
+            if files.iter().any(|(file, _)| learnt.files[*file].is_none()) {
+                let mut rows = index.load(index.files_key(), &FileRecords);
+                let known = Arc::make_mut(&mut learnt.files);
+                for (file, print) in &files {
+                    if let Some((facts, tail_size)) = rows.remove(print) {
+                        known[*file] = Some(facts);
+                        tail_size.inspect(|size| index.snapshot.files[*file].set_tail_size(*size));
+                    }
+                }
+            }
+            for column in &columns {
+                let mut rows = index.load(index.column_key(&column.0), &ColumnRecords(&column.1));
+                let found = |(file, print): &(usize, _)| Some((*file, rows.remove(print)?));
+                put_facts(&mut learnt, column, files.iter().filter_map(found));
+            }
+            learnt
+        })
+        .await
+    }
+
+    /// Keeps what the footers of the `read` files have just said about `columns`.
+    pub async fn save(&self, learnt: &Learnt, read: &[u32], columns: &[TypedPath]) -> Result<()> {
+        let (index, learnt) = (self.clone(), learnt.clone());
+        let (mut read, columns) = (read.to_vec(), columns.to_vec());
+        blocking(move || {
+            // An encrypted file has no row count, since its footer is never opened here.
+            let whole =
+                |file: usize| learnt.files[file].as_ref().filter(|f| exact(f.rows).is_some());
+            read.retain(|file| whole(*file as usize).is_some());
+            let files = index.fingerprints(read);
+            let rows = files.iter().filter_map(|(file, print)| {
+                Some((*print, (whole(*file)?.clone(), index.snapshot.files[*file].tail_size())))
+            });
+            let mut grown = index.add(index.files_key(), &FileRecords, rows.collect());
+            for column in &columns {
+                let rows = files.iter().filter_map(|(file, print)| {
+                    Some((*print, learnt.columns.get(column)?.facts(*file)?))
+                });
+                let key = index.column_key(&column.0);
+                grown |= index.add(key, &ColumnRecords(&column.1), rows.collect());
+            }
+            if grown {
+                index.folder.trim();
+            }
+        })
+        .await
+    }
+
+    fn files_key(&self) -> Fingerprint {
+        self.table.text("files")
+    }
+
+    fn column_key(&self, path: &ColumnPath) -> Fingerprint {
+        path.segments().iter().fold(self.table.text("column"), |key, name| key.text(name))
+    }
+
+    /// Those of `files` whose version can be told, each with its fingerprint.
+    fn fingerprints(&self, files: Vec<u32>) -> Vec<(usize, Fingerprint)> {
+        let print = |file: usize| Some((file, Fingerprint::of_file(&self.snapshot.files[file])?));
+        files.into_iter().filter_map(|file| print(file as usize)).collect()
+    }
+
+    fn load<R: Records>(&self, key: Fingerprint, records: &R) -> Rows<R::Row> {
+        self.folder.read(key, |part| records.decode(part)).unwrap_or_default()
+    }
+
+    /// Adds `fresh` to a part, and returns whether that changed it.
+    fn add<R: Records>(&self, key: Fingerprint, records: &R, fresh: Rows<R::Row>) -> bool {
+        if fresh.is_empty() {
+            return false;
+        }
+        let mut rows = self.load(key, records);
+        let stored = rows.len();
+        rows.extend(fresh);
+        if rows.len() == stored {
+            return false;
+        }
+        // A listing of one partition cannot tell which of the other files are gone.
+        let files = &self.snapshot.files;
+        if self.snapshot.key.prefix.is_none() && rows.len() > files.len() {
+            let live: HashSet<_> = files.iter().filter_map(|id| Fingerprint::of_file(id)).collect();
+            rows.retain(|file, _| live.contains(file));
+        }
+        self.folder.write(key, records.encode(&rows))
+    }
+}
