@@ -64,6 +64,7 @@ pub mod internal {
     pub use crate::layout::Layout;
     pub use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
     pub use crate::pages::{ChunkPages, GroupPages};
+    pub use crate::shipped::{note, with_notes};
     pub use crate::source::{NarrowedSource, ScanOpener, ScanStart, after, planned};
     pub use crate::store::FileStore;
     pub use crate::tasks::{blocking, for_each_file};

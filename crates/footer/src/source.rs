@@ -3,6 +3,8 @@
 //! A physical rule sees no object store, so the source is wrapped and gets its reader factory
 //! when the scan starts.
 
+mod read_ahead;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -25,10 +27,11 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
+use self::read_ahead::ReadAhead;
 use crate::cache::FooterCache;
 use crate::factory::{CachingReaderFactory, PROVISIONAL_FACTORY};
 use crate::identity::FileId;
-use crate::metrics::count_fallback;
+use crate::metrics::{count_fallback, summary_metric};
 use crate::narrowing::Narrowing;
 use crate::shipped::ShippedVersions;
 use crate::store::{FileStore, debug_prefix};
@@ -105,7 +108,11 @@ impl NarrowedSource {
         Self { opener: Some(opener), ..self.clone() }
     }
 
-    fn rewrap(&self, inner: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
+    pub(crate) fn stock(&self) -> &ParquetSource {
+        &self.inner
+    }
+
+    pub(crate) fn rewrap(&self, inner: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
         match inner.downcast_ref::<ParquetSource>() {
             Some(inner) => Arc::new(Self { inner: inner.clone(), ..self.clone() }),
             None => inner,
@@ -186,7 +193,13 @@ impl FileSource for NarrowedSource {
             }
         };
         let (split_files, shipped) = (Arc::clone(&self.split_files), Arc::clone(&self.shipped));
-        Ok(Box::new(Identifier { opener, files, split_files, shipped }))
+        let opener = Identifier { opener, files, split_files, shipped };
+        if opener.files.is_local() {
+            return Ok(Box::new(opener));
+        }
+        let own = scan.file_groups.get(partition).map_or(&[][..], |group| group.files());
+        let head_starts = summary_metric(self.metrics()).counter("files_read_ahead", partition);
+        Ok(Box::new(ReadAhead::new(Arc::new(opener), own, head_starts)))
     }
 
     fn table_schema(&self) -> &TableSchema {
@@ -239,10 +252,11 @@ impl FileSource for NarrowedSource {
     }
 
     fn reorder_files(&self, mut files: Vec<PartitionedFile>) -> Vec<PartitionedFile> {
-        match self.opener.as_ref().is_some_and(|opener| opener.reorder_files(&mut files)) {
-            true => files,
-            false => self.inner.reorder_files(files),
+        if !self.opener.as_ref().is_some_and(|opener| opener.reorder_files(&mut files)) {
+            files = self.inner.reorder_files(files);
         }
+        read_ahead::line_up(&mut files);
+        files
     }
 
     fn apply_expressions(

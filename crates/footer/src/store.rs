@@ -1,5 +1,7 @@
 //! Reads that return bytes of one version of a file, or fail.
 
+mod requests;
+
 use std::fmt::{self, Write};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,13 +13,12 @@ use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use object_store::path::Path;
-use object_store::{
-    GetOptions, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt,
-    coalesce_ranges,
-};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
+use self::requests::Requests;
 use crate::identity::{FileId, LocalVersion};
+use crate::tasks::Allowance;
 
 /// Stores whose paths are paths of the local file system.
 const LOCAL_STORES: [&str; 2] = ["LocalFileSystem", "IoUringObjectStore"];
@@ -149,8 +150,9 @@ impl FileStore {
                 read
             }
             None => {
-                let get = |range| self.get_unchanged(id.meta(), range);
-                coalesce_ranges(ranges, get, OBJECT_STORE_COALESCE_DEFAULT).await
+                let requests = Requests::covering(ranges);
+                Allowance::spend(requests.size()).await;
+                requests.fetch(ranges, |range| self.get_unchanged(id.meta(), range)).await
             }
         };
         match read {

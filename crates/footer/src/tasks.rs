@@ -9,9 +9,10 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::common::{DataFusionError, Result};
 use futures::FutureExt;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
-fn join_error(error: JoinError) -> DataFusionError {
+pub(crate) fn join_error(error: JoinError) -> DataFusionError {
     DataFusionError::ExecutionJoin(Box::new(error))
 }
 
@@ -28,11 +29,43 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 pub(crate) async fn detached<T: Send + 'static>(
     load: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    let mut load = load.boxed();
+    let mut load = ALLOWANCE.scope(None, load).boxed();
     match (futures::poll!(&mut load), Handle::try_current()) {
         (Poll::Ready(result), _) => result,
         (Poll::Pending, Ok(runtime)) => runtime.spawn(load).await.map_err(join_error)?,
         (Poll::Pending, Err(_)) => load.await,
+    }
+}
+
+tokio::task_local! {
+    static ALLOWANCE: Option<Allowance>;
+}
+
+/// The bytes that work may fetch before anyone waits for it. Loads that are [`detached`] are
+/// exempt: the cache's budget covers them, and others may be waiting.
+#[derive(Clone)]
+pub(crate) struct Allowance(Arc<Semaphore>);
+
+impl Allowance {
+    pub fn new(bytes: usize) -> Self {
+        Self(Arc::new(Semaphore::new(bytes)))
+    }
+
+    pub fn applied_to<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        ALLOWANCE.scope(Some(self.clone()), work)
+    }
+
+    pub fn lift(&self) {
+        self.0.close();
+    }
+
+    /// If the current work has an allowance and `bytes` exceed it, waits until that is lifted.
+    pub async fn spend(bytes: u64) {
+        if let Ok(Some(allowance)) = ALLOWANCE.try_with(Clone::clone)
+            && let Ok(spent) = allowance.0.acquire_many(bytes.try_into().unwrap_or(u32::MAX)).await
+        {
+            spent.forget();
+        }
     }
 }
 
