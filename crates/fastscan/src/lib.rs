@@ -21,6 +21,10 @@
 //! | `uring` | Fast reads of local files | on |
 //! | `proto` | Serialising physical plans with datafusion-proto | on |
 //! | `iceberg` | `STORED AS ICEBERG`, and purging Iceberg tables | off |
+//! | `distributed` | A coordinator and workers on datafusion-distributed | off |
+
+#[cfg(feature = "distributed")]
+pub mod distributed;
 
 use datafusion::execution::SessionStateBuilder;
 pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, RowFilterMode};
