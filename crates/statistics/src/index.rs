@@ -48,9 +48,12 @@ impl TableIndex {
         let table = key.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
             table.text(url.as_str()).text(url.get_glob().as_ref().map_or("", |glob| glob.as_str()))
         });
+        let table = table.text(&key.extension).number(key.ignore_subfolders.into());
         Some(Self {
             folder: Folder::new(path.clone(), options.index_size as u64),
-            table: table.text(&key.extension).number(key.ignore_subfolders.into()),
+            // A listing of one partition has parts of its own, or it could not tell which of
+            // their rows are stale.
+            table: key.prefix.iter().fold(table, |table, folder| table.text(folder.as_ref())),
             snapshot: Arc::clone(snapshot),
         })
     }
@@ -181,9 +184,8 @@ impl TableIndex {
         if rows.len() == stored {
             return false;
         }
-        // A listing of one partition cannot tell which of the other files are gone.
         let files = &self.snapshot.files;
-        if self.snapshot.key.prefix.is_none() && rows.len() > files.len() {
+        if rows.len() > files.len() {
             let live: HashSet<_> = files.iter().filter_map(|id| Fingerprint::of_file(id)).collect();
             rows.retain(|file, _| live.contains(file));
         }

@@ -90,6 +90,22 @@ async fn it_follows_replaced_added_and_deleted_objects() {
 }
 
 #[tokio::test]
+async fn queries_on_one_partition_leave_no_stale_rows() {
+    let (bucket, index) = (Bucket::with_files(0, 2).await, Folder::new());
+    let (mut sizes, sql) = (Vec::new(), "SELECT c1 FROM t WHERE day = '1' AND c0 = 512");
+    for _rewrite in 0..3 {
+        for n in 0..10 {
+            let path = format!("t/day=1/{n}.parquet").into();
+            bucket.put(&path, file(2, 100 * n..100 * (n + 1)).into()).await.unwrap();
+        }
+        assert_eq!(anew(&bucket, index.path(), sql).await.0, ["1512"]);
+        sizes.push(parts(index.path()).values().map(Vec::len).sum::<usize>());
+    }
+    assert_eq!(sizes, [sizes[0]; 3]);
+    assert_eq!(anew(&bucket, index.path(), sql).await.1, ["t/day=1/5.parquet"]);
+}
+
+#[tokio::test]
 async fn it_notices_a_local_file_that_kept_its_size_and_time() {
     let (table, index) = (Folder::new(), Folder::new());
     table.write("a.parquet", &wide(2, 0..100));
