@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -23,47 +22,41 @@ HERE = Path(__file__).resolve().parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
 
 
-def agreeing(case: Case, names: list[str], cli: Path) -> list[str]:
-    """The engines that can express the query. It stops the run unless they return the same rows."""
-    results = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "rows.parquet")
-        for name in names:
-            try:
-                engines.run(ENGINES[name], cli, Job(case.tables, case.sql, 0, (case.checked_sql, saved)))
-            except engines.Inexpressible as reason:
-                print(f"({name} cannot express it: {reason}) ", end="", file=sys.stderr)
-                continue
-            results[name] = rows.read(saved)
-            saved.unlink()
-            if difference := rows.difference(results["fastscan"], results[name]):
-                raise SystemExit(f"\nfastscan and {name} differ on {case.name}: {difference}")
-    return list(results)
-
-
-def turns(names: list[str], rounds: int) -> Iterator[str]:
+def turns(names: list[str], rounds: int) -> Iterator[tuple[int, str]]:
     """Each round starts with another engine, so that a drift in the machine's speed favours none."""
     for number in range(rounds):
         first = number % len(names)
         for name in names[first:] + names[:first]:
             if number == 0 or not ENGINES[name].slow:
                 print(".", end="", file=sys.stderr, flush=True)
-                yield name
+                yield number, name
 
 
-def measure(case: Case, args: argparse.Namespace) -> report.Samples:
+def measure(case: Case, args: argparse.Namespace, saved: Path) -> report.Samples:
+    """The first round also saves each engine's rows, and stops the run unless they agree."""
     cli = args.release / "fastscan"
-    wanted = [name for name in (*case.rivals, *case.also) if args.engines is None or name in args.engines]
+    names = ["fastscan", *(name for name in (*case.rivals, *case.also) if args.engines is None or name in args.engines)]
+    samples: report.Samples = defaultdict(lambda: defaultdict(list))
+    results = {}
     engines.fill_page_cache(case.tables)
-    names = agreeing(case, ["fastscan", *wanted], cli)
-    samples: report.Samples = {name: defaultdict(list) for name in names}
-    for name in turns(names, args.rounds):
-        warm_runs = 1 if ENGINES[name].slow else args.runs
-        outcome = engines.run(ENGINES[name], cli, Job(case.tables, case.timed_sql, 1 + warm_runs))
+    for number, name in turns(names, args.rounds):
+        runs = 2 if ENGINES[name].slow else 1 + args.runs
+        job = Job(case.tables, case.timed_sql, runs, None if number else (case.checked_sql, saved))
+        try:
+            outcome = engines.run(ENGINES[name], cli, job)
+        except engines.Inexpressible as reason:
+            print(f"({name} cannot express it: {reason})", end="", file=sys.stderr)
+            names.remove(name)
+            continue
+        if job.check:
+            results[name] = rows.read(saved)
+            saved.unlink()
+            if difference := rows.difference(results["fastscan"], results[name]):
+                raise SystemExit(f"\nfastscan and {name} differ on {case.name}: {difference}")
         samples[name]["first_ms"].append(outcome.seconds[0] * 1e3)
         samples[name]["warm_ms"].extend(seconds * 1e3 for seconds in outcome.seconds[1:])
         samples[name]["peak_mb"].append(outcome.peak_bytes / 1e6)
-    for name in turns(names, args.uncached_rounds if case.uncached else 0):
+    for _, name in turns(names, args.uncached_rounds if case.uncached else 0):
         engines.evict(case.tables)
         outcome = engines.run(ENGINES[name], cli, Job(case.tables, case.timed_sql, 1))
         samples[name]["uncached_ms"].append(outcome.seconds[0] * 1e3)
@@ -118,7 +111,7 @@ def main() -> None:
             os.sync()
             for number, case in enumerate(cases, 1):
                 print(f"{suite} {number}/{len(cases)} {case.name} ", end="", file=sys.stderr, flush=True)
-                samples = measure(case, args)
+                samples = measure(case, args, args.out.resolve() / "rows.parquet")
                 if suite == "growth":
                     samples["fastscan"]["statistics_kb"] = [statistics_kb(case, args.release / "fastscan")]
                 results["queries"].append(
