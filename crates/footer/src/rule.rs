@@ -6,10 +6,11 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_common::plan::{file_scan, with_source};
+use datafusion_fastscan_common::plan::file_scan;
 
 use crate::cache::FooterCache;
 use crate::metrics::count_fallback;
@@ -33,7 +34,14 @@ impl PhysicalOptimizerRule for NarrowFooters {
             let source = scan.file_source.downcast_ref::<ParquetSource>()?;
             let narrowed = NarrowedSource::wrap(source, &self.0)
                 .inspect_err(|reason| count_fallback(source.metrics(), 0, reason));
-            Some(with_source(scan, Arc::new(narrowed.ok()?)))
+            let mut scan = scan.clone();
+            if let Ok(narrowed) = narrowed {
+                scan.file_source = Arc::new(narrowed);
+            }
+            // Pushing a limit down clears this. Partitions would then take each other's files,
+            // under a merge that trusts each of them to be sorted.
+            scan.preserve_order |= plan.output_ordering().is_some();
+            Some(DataSourceExec::from_data_source(scan) as _)
         };
         let rewritten = plan.transform_up(|plan| {
             Ok(narrow(plan.as_ref()).map_or(Transformed::no(plan), Transformed::yes))

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Float64Array, StructArray};
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion_fastscan::FooterExt;
 
-use crate::support::{Folder, batch, encode, ints, layout, run, wide};
+use crate::support::{Folder, batch, encode, ints, layout, run, session, wide};
 
 #[tokio::test]
 async fn only_touched_leaves_are_decoded_and_then_cached() {
@@ -63,4 +65,17 @@ async fn a_file_split_into_byte_ranges_gives_each_row_once() {
     let query = run(&context, "SELECT count(c8), sum(c8) FROM t WHERE c8 % 2 = 0").await;
     assert_eq!(query.rows, ["500 4249500"]);
     assert!(query.explain().contains("7 groups"), "{}", query.explain());
+}
+
+#[tokio::test]
+async fn under_a_limit_each_partition_of_a_sorted_scan_keeps_its_own_files() {
+    let folder = Folder::new();
+    folder.write("a.parquet", &wide(1, 10..13));
+    folder.write("b.parquet", &wide(1, 1..4));
+    let context = session(datafusion_fastscan::FastscanExt::with_fastscan);
+    run(&context, &(folder.create_statement() + " WITH ORDER (c0)")).await;
+    let query = run(&context, "SELECT c0 FROM t ORDER BY c0 LIMIT 4").await;
+    assert_eq!(query.rows, ["1", "2", "3", "10"]);
+    let scan = query.plan.children()[0].downcast_ref::<DataSourceExec>().unwrap();
+    assert!(scan.data_source().downcast_ref::<FileScanConfig>().unwrap().preserve_order);
 }
