@@ -2,6 +2,7 @@
 
 mod args;
 mod demo;
+mod folders;
 mod purge;
 mod script;
 mod session;

@@ -44,6 +44,9 @@ pub async fn build(
 
     let context = SessionContext::new_with_state(builder.with_runtime_env(runtime).build())
         .enable_url_table();
+    if !args.stock {
+        crate::folders::enable(&context);
+    }
     context.refresh_catalogs().await?;
     let catalogs = Arc::clone(context.state().catalog_list());
     context.register_catalog_list(Arc::new(DynamicObjectStoreCatalog::new(

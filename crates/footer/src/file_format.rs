@@ -14,6 +14,7 @@ use datafusion::datasource::file_format::parquet::{ParquetFormat, ParquetFormatF
 use datafusion::datasource::file_format::{FileFormat, FileFormatFactory, FileMeta};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSinkConfig, FileSource};
 use datafusion::datasource::table_schema::TableSchema;
+use datafusion::execution::cache::TableScopedPath;
 use datafusion::physical_expr::LexRequirement;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
@@ -24,6 +25,19 @@ use crate::footer::Footer;
 use crate::inference::infer_schema;
 use crate::store::FileStore;
 use crate::tasks::for_each_file;
+
+/// Drops the cached listings of unnamed tables that hold `object`, so that the next
+/// `FROM 'path'` infers its schema from the files as they are then.
+fn forget_listings(session: &dyn Session, object: &ObjectMeta) {
+    let caches = &session.runtime_env().cache_manager;
+    let kept_on_purpose = caches.get_list_files_cache_ttl().is_some();
+    if let Some(cache) = caches.get_list_files_cache().filter(|_| !kept_on_purpose) {
+        for depth in 0..object.location.parts().count() {
+            let path = object.location.parts().take(depth).collect();
+            cache.remove(&TableScopedPath { table: None, path });
+        }
+    }
+}
 
 /// Whether a file or folder name marks something that is not data: `_SUCCESS`, a checksum, or
 /// a writer's work in progress. Partition folders such as `_day=1` are data.
@@ -152,6 +166,7 @@ impl FileFormat for CachingFormat {
         let Some(options) = self.options(session) else {
             return self.stock.infer_schema(session, store, objects).await;
         };
+        objects.iter().take(1).for_each(|object| forget_listings(session, object));
         let store = FileStore::new(Arc::clone(store));
         let listed = Arc::new((visible(objects), Arc::clone(&store), Arc::clone(&self.cache)));
         // The listing may come from DataFusion's cache, and name files that have since changed.

@@ -99,5 +99,9 @@ async fn open(
     };
     let config = ListingTableConfig::new_with_multi_paths(urls.to_vec());
     let stock = ListingTable::try_new(config.with_listing_options(listing).with_schema(schema))?;
-    Ok(Some(FastscanTable::from_plain_listing(stock)?.with_default_caches(&caches)))
+    Ok(Some(
+        FastscanTable::from_plain_listing(stock)?
+            .with_default_caches(&caches)
+            .with_inferred_schema(true),
+    ))
 }

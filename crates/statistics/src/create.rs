@@ -163,7 +163,7 @@ impl ParquetTableFactory {
             .with_column_defaults(statement.column_defaults.clone());
         Ok(FastscanTable::from_plain_listing(stock)
             .ok()
-            .map(|table| table.with_default_caches(&self.caches)))
+            .map(|table| table.with_default_caches(&self.caches).with_inferred_schema(infers)))
     }
 }
 

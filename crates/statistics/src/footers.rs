@@ -7,6 +7,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::config::ParquetOptions;
 use datafusion::functions::core::get_field;
 use datafusion::physical_expr::expressions::{Column, Literal, lit};
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
@@ -49,6 +50,8 @@ struct Loader {
     snapshot: Arc<Snapshot>,
     schema: SchemaRef,
     adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    /// The options with which the schema was inferred, if it was.
+    inferred_with: Option<ParquetOptions>,
     columns: Vec<TypedPath>,
     origins: Mutex<HashMap<(u64, u64), Arc<Origins>>>,
 }
@@ -125,6 +128,11 @@ async fn read_footers(
             snapshot: Arc::clone(snapshot),
             schema: Arc::clone(&table.file_schema),
             adapter: table.adapter.clone(),
+            inferred_with: table
+                .options
+                .as_ref()
+                .filter(|_| table.inferred)
+                .map(|o| o.global.clone()),
             columns: round.clone(),
             origins: Mutex::default(),
         });
@@ -216,6 +224,9 @@ impl Loader {
         let key = (layout.id(), if self.adapter.is_some() { footer.key_values_hash() } else { 0 });
         if let Some(known) = self.origins.lock().get(&key) {
             return Ok(Arc::clone(known));
+        }
+        if let Some(options) = &self.inferred_with {
+            crate::drift::check(self.schema.fields(), footer, options)?;
         }
         let file: SchemaRef = match &self.adapter {
             Some(_) => Arc::new(footer.schema_with_metadata().await?),

@@ -136,10 +136,11 @@ impl<'a> Files<'a> {
             url.prefix().parts().chain(self.key.prefix.iter().flat_map(Path::parts)).collect();
         let store = self.store.inner();
         let has_ttl = self.session.runtime_env().cache_manager.get_list_files_cache_ttl().is_some();
+        // DataFusion infers the schema of the next `read_parquet` from its cached listing.
+        if !has_ttl || previous.is_some_and(Snapshot::is_outdated) {
+            self.forget_stock_listing();
+        }
         let listing = if has_ttl {
-            if previous.is_some_and(Snapshot::is_outdated) {
-                self.forget_stock_listing();
-            }
             url.list_prefixed_files(self.session, store.as_ref(), self.key.prefix.clone(), "")
                 .await?
         } else if let Some(path) = self.store.local_path(&root) {

@@ -35,6 +35,8 @@ pub struct FastscanTable {
     pub(crate) options: Option<TableParquetOptions>,
     pub(crate) source: Option<Arc<dyn StatisticsSource>>,
     pub(crate) adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    /// Whether the schema came from the files, so that nobody has asked for a cast.
+    pub(crate) inferred: bool,
     /// Writes, and serves queries while `fastscan.enabled` is false.
     pub(crate) stock: Option<Arc<ListingTable>>,
     /// For sessions that have no caches of their own.
@@ -85,6 +87,7 @@ impl FastscanTable {
             options: Some(options.clone()),
             source: None,
             adapter: None,
+            inferred: false,
             caches: Caches::default(),
             owner: None,
             schema,
@@ -104,6 +107,7 @@ impl FastscanTable {
             options: None,
             source: None,
             adapter: None,
+            inferred: false,
             stock: None,
             caches: Caches::default(),
             owner: new_owner(),
@@ -125,6 +129,10 @@ impl FastscanTable {
 
     pub(crate) fn with_default_caches(self, caches: &Caches) -> Self {
         Self { caches: caches.clone(), ..self }
+    }
+
+    pub(crate) fn with_inferred_schema(self, inferred: bool) -> Self {
+        Self { inferred, ..self }
     }
 
     pub(crate) fn files<'a>(&'a self, session: &'a dyn Session) -> Result<Files<'a>> {

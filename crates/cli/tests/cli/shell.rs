@@ -138,3 +138,15 @@ fn the_demo_compares_rows_and_leaves_nothing_behind() {
     assert_eq!(printed.lines().filter(|line| line.ends_with("match")).count(), 5, "{printed}");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn a_folder_is_a_table_whichever_marker_is_listed_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    assert!(quietly(&["-p", path, "-c", "COPY (SELECT 1 AS a) TO 'out/part-0.parquet'"]).ok);
+    for marker in 0..30 {
+        std::fs::write(folder.path().join(format!("out/_committed_{marker}")), "{}").unwrap();
+    }
+    let ran = quietly(&["-p", path, "-c", "SELECT a FROM 'out/'"]);
+    assert_eq!(ran.out, "{\"a\":1}\n", "{ran:?}");
+}

@@ -7,7 +7,7 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use url::Url;
 
-use crate::support::{Folder, encode, execute, layout, run, session, wide};
+use crate::support::{Folder, batch, encode, execute, failure, ints, layout, run, session, wide};
 
 const SUMMARY: &str = "SELECT count(*), min(c0), max(c0) FROM t";
 
@@ -110,4 +110,55 @@ async fn the_same_path_in_two_stores_is_two_files() {
     assert_eq!(run(&context, both).await.sorted(), ["12", "20", "22"]);
     stores[1].put(&path, encode(&wide(1, 15..18), layout(3, 3)).into()).await.unwrap();
     assert_eq!(run(&context, both).await.sorted(), ["12", "15", "16", "17", "17"]);
+}
+
+#[tokio::test]
+async fn an_unnamed_table_takes_its_schema_from_the_files_as_they_are() {
+    let folder = Folder::new();
+    let context = session(StatisticsExt::with_fastscan_statistics).enable_url_table();
+    let (describe, select) =
+        ["DESCRIBE", "SELECT * FROM"].map(|verb| format!("{verb} '{}'", folder.url())).into();
+    for round in 0..4 {
+        let name = format!("column_{round}");
+        let file = folder.write(&format!("{round}.parquet"), &batch([(&name, ints([round]))]));
+        if round % 2 == 0 {
+            let frame = context.read_parquet(folder.url(), Default::default()).await.unwrap();
+            assert_eq!(frame.collect().await.unwrap()[0].schema().field(0).name(), &name);
+        }
+        assert_eq!(run(&context, &select).await.rows, [round.to_string()]);
+        assert_eq!(run(&context, &describe).await.rows, [format!("{name} Int64 YES")]);
+        std::fs::remove_file(file).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_later_file_is_not_rounded_to_an_inferred_type() {
+    let cases = [
+        ("1", "2.5", "x as Float64"),
+        ("CAST(1 AS FLOAT)", "0.1", "x as Float64"),
+        ("CAST(1 AS DECIMAL(9, 1))", "CAST(0.25 AS DECIMAL(9, 2))", "x as Decimal128(9, 2)"),
+        ("to_timestamp_millis(1)", "to_timestamp_nanos(1)", "x as Timestamp(ns)"),
+        ("named_struct('a', [1])", "named_struct('a', [2.5])", "x.a as Float64"),
+    ];
+    for (first, later, message) in cases {
+        let (folder, context) = (Folder::new(), session(StatisticsExt::with_fastscan_statistics));
+        let copy = |value, name| format!("COPY (SELECT {value} AS x) TO '{}{name}'", folder.url());
+        run(&context, &copy(first, "first.parquet")).await;
+        run(&context, &folder.create_statement()).await;
+        run(&context, &copy(later, "later.parquet")).await;
+        let error = failure(&context, "SELECT x FROM t").await;
+        assert!(error.contains(&format!("later.parquet has column {message}")), "{error}");
+
+        run(&context, "DROP TABLE t").await;
+        run(
+            &context,
+            &format!(
+                "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}l*.parquet'",
+                folder.url()
+            ),
+        )
+        .await;
+        run(&context, &copy(first, "lesser.parquet")).await;
+        assert_eq!(run(&context, "SELECT x FROM t").await.rows.len(), 2);
+    }
 }
