@@ -1,1 +1,21 @@
-//! Placeholder.
+//! Runs the examples in the README and the manual as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/footer.md")]
+mod footer {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/nested.md")]
+mod nested {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/options.md")]
+mod options {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/statistics.md")]
+mod statistics {}
