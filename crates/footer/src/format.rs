@@ -2,6 +2,7 @@
 
 pub(crate) mod chunk;
 pub(crate) mod page_index;
+mod shape;
 pub(crate) mod skim;
 pub(crate) mod splice;
 pub(crate) mod thrift;

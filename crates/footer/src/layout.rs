@@ -17,7 +17,7 @@ use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaDat
 use datafusion::parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 use datafusion_fastscan_common::{AccessTree, ColumnPath, leaf_count};
 
-use crate::format::skim::{Skim, check_schema_shape, column_order_ids};
+use crate::format::skim::{Skim, column_order_ids};
 use crate::format::splice::decode_schema;
 use crate::format::{Malformed, Parsed, guarded};
 use crate::identity::HASHER;
@@ -53,13 +53,24 @@ impl Hint {
         let schema = guarded(|| {
             let bytes = BASE64_STANDARD.decode(encoded).map_err(|e| e.to_string())?;
             let framed = bytes.strip_prefix(&[0xff; 4]).and_then(|rest| rest.get(4..));
-            let message = root_as_message(framed.unwrap_or(&bytes)).map_err(|e| e.to_string())?;
+            let message = root_as_message(framed.unwrap_or(&bytes)).map_err(explain)?;
             message.header_as_schema().map(fb_to_schema).ok_or_else(|| "it is no schema".to_owned())
         });
-        let invalid =
-            |cause| Malformed::new(format_args!("its {ARROW_SCHEMA_META_KEY} is invalid: {cause}"));
+        let invalid = |cause| {
+            Malformed::new(format_args!("its {ARROW_SCHEMA_META_KEY} cannot be used: {cause}"))
+        };
         let fields = schema.map_err(invalid)?.fields;
         Ok(Self { hash: HASHER.hash_one(&fields), fields })
+    }
+}
+
+/// The verifier's error type is not re-exported, so its depth limit is known by its text.
+fn explain(error: impl ToString) -> String {
+    match error.to_string() {
+        text if text.contains("depth limit") => {
+            "it nests more than 60 deep, which Arrow refuses. Write the file without it".to_owned()
+        }
+        text => text,
     }
 }
 
@@ -86,7 +97,6 @@ pub struct Layout {
 
 impl Layout {
     pub(crate) fn decode(key: &LayoutKey) -> Parsed<Self> {
-        check_schema_shape(&key.schema)?;
         let decoded = decode_schema(&key.schema, key.column_orders.as_deref())?;
         let parquet = decoded.file_metadata().schema_descr_ptr();
         let hint = key.hint.as_ref().map(|hint| encode_hint(&hint.fields));
@@ -169,8 +179,17 @@ impl Layout {
 
     /// The leaf that stores `path`, unless the path is missing or has nested values.
     pub fn leaf_of(&self, path: &ColumnPath) -> Option<usize> {
-        path.find(self.arrow.fields()).filter(|field| !field.data_type().is_nested())?;
-        AccessTree::from_iter([path.clone()]).resolve(self.arrow.fields()).leaves.first().copied()
+        let root = DataType::Struct(self.arrow.fields().clone());
+        let (mut data_type, mut leaf) = (&root, 0);
+        for name in path.segments() {
+            let DataType::Struct(fields) = data_type else {
+                return None;
+            };
+            let (position, field) = fields.find(name)?;
+            leaf += fields[..position].iter().map(|f| leaf_count(f.data_type())).sum::<usize>();
+            data_type = field.data_type();
+        }
+        (!data_type.is_nested()).then_some(leaf)
     }
 
     /// The type of a leaf's values and bounds.

@@ -29,6 +29,8 @@ pub struct RowGroup {
 #[derive(Debug, Default)]
 pub struct Skim {
     pub version: i32,
+    /// The rows of all row groups. Some writers leave the footer's own total at zero, and the
+    /// parquet crate then reads nothing.
     pub rows: i64,
     pub created_by: Option<String>,
     pub encrypted: bool,
@@ -58,7 +60,7 @@ impl Skim {
                     cursor.list_of(STRUCT, Cursor::skip_struct)?;
                     skim.schema = start..cursor.position();
                 }
-                (3, I64) => skim.rows = cursor.int()?,
+                (3, I64) => drop(cursor.int()?),
                 (4, LIST) => drop(cursor.list_of(STRUCT, |cursor| skim.row_group(cursor))?),
                 (5, LIST) => {
                     cursor.list_of(STRUCT, |cursor| skim.note_arrow_hint(cursor))?;
@@ -84,7 +86,7 @@ impl Skim {
             }
         }
         let rows = skim.groups.iter().try_fold(0i64, |sum, g| sum.checked_add(g.rows as i64));
-        rows.ok_or_else(|| Malformed::new("its row counts overflow"))?;
+        skim.rows = rows.ok_or_else(|| Malformed::new("its row counts overflow"))?;
         skim.groups.shrink_to_fit();
         skim.chunk_edges.shrink_to_fit();
         Ok(skim)
@@ -200,21 +202,12 @@ fn text(bytes: &[u8]) -> String {
 
 /// Checks that the bytes at [`Skim::schema`] are one tree of bounded depth, before a recursive
 /// decoder sees them.
-pub fn check_schema_shape(schema: &[u8]) -> Parsed<()> {
+pub(super) fn check_schema_tree(schema: &[u8]) -> Parsed<()> {
     // For each open group, the children that are still to come.
     let mut open: Vec<u64> = vec![1];
     Cursor::new(schema).list_of(STRUCT, |cursor| {
         let mut children = 0;
-        cursor.fields(|cursor, id, kind| {
-            let expected = match id {
-                1..=3 | 5..=9 => I32,
-                4 => BINARY,
-                10 => STRUCT,
-                _ => kind,
-            };
-            if kind != expected {
-                return Err(Malformed::new("a schema element has a field of the wrong type"));
-            }
+        cursor.fields(|cursor, id, _| {
             if id == 5 {
                 children = cursor.count("a number of children")?;
             }

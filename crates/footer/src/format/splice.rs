@@ -7,16 +7,20 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion::parquet::schema::types::SchemaDescPtr;
 
-use super::skim::Skim;
+use super::shape::{COLUMN_CHUNK, COLUMN_ORDERS, SCHEMA};
+use super::skim::{Skim, check_schema_tree};
 use super::thrift::{I16, I32, I64, LIST, Writer};
-use super::{Parsed, guarded};
+use super::{Malformed, Parsed, guarded};
 
 /// Decodes a footer that holds a schema and its column orders, but no row groups.
 pub fn decode_schema(schema: &[u8], column_orders: Option<&[u8]>) -> Parsed<ParquetMetaData> {
+    SCHEMA.check(schema)?;
+    check_schema_tree(schema)?;
     let mut footer = Writer::default();
     footer.field(1, I32).int(1).field(2, LIST).raw(schema).field(3, I64).int(0);
     footer.field(4, LIST).struct_list(0);
     if let Some(orders) = column_orders {
+        COLUMN_ORDERS.check(orders)?;
         footer.field(7, LIST).raw(orders);
     }
     guarded(|| ParquetMetaDataReader::decode_metadata(&footer.stop().0))
@@ -36,6 +40,7 @@ pub fn decode_row_groups(
     for (position, group) in skim.groups.iter().enumerate() {
         footer.field(1, LIST).struct_list(leaves);
         for chunk in &chunks[position * leaves..][..leaves] {
+            COLUMN_CHUNK.check(chunk)?;
             footer.raw(chunk);
         }
         footer.field(2, I64).int(group.total_byte_size).field(3, I64).int(group.rows as i64);
@@ -48,5 +53,10 @@ pub fn decode_row_groups(
     let decoded = guarded(|| {
         ParquetMetaDataReader::decode_metadata_with_options(&footer.stop().0, Some(&options))
     })?;
-    Ok(decoded.into_builder().take_row_groups())
+    let groups = decoded.into_builder().take_row_groups();
+    let shapes = groups.iter().map(|group| (group.num_rows() as u64, group.num_columns()));
+    match shapes.eq(skim.groups.iter().map(|group| (group.rows, leaves))) {
+        true => Ok(groups),
+        false => Err(Malformed::new("its row groups can be read in two ways")),
+    }
 }
