@@ -22,18 +22,20 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 pub use self::bounds::{Bounds, FileBounds, Summary};
-pub use self::casts::{keeps_order, ordered_operand, value_type};
+pub use self::casts::{is_widening, keeps_order, ordered_operand, value_type};
 use crate::ColumnPath;
 
 /// A question about one column that is answered for each container.
 #[derive(Debug)]
 enum Probe {
-    /// Its minimum, maximum and nulls.
-    Bounds,
+    /// Its nulls, and its minimum and maximum once cast to each of these types in turn.
+    /// `PruningPredicate` must not see the casts: it would move them to the constant.
+    Bounds(Vec<DataType>),
     /// Whether it may hold a NaN.
     MayHoldNan,
     /// Whether it may hold one of these sorted values.
@@ -59,7 +61,7 @@ impl Pruner {
         let relax::Relaxer { columns, probes, .. } = relaxer;
         let probe_fields = probes.iter().enumerate().map(|(id, (column, probe))| {
             let data_type = match probe {
-                Probe::Bounds => columns[*column].1.clone(),
+                Probe::Bounds(casts) => casts.last().unwrap_or(&columns[*column].1).clone(),
                 _ => DataType::Boolean,
             };
             Field::new(id.to_string(), data_type, true)
@@ -93,7 +95,6 @@ impl Pruner {
         lookup: Lookup<'_>,
     ) -> Vec<bool> {
         let answers = Answers { pruner: self, containers, bounds, lookup };
-        // A cast that overflows on a bound fails the evaluation, which proves nothing.
         self.predicate.prune(&answers).unwrap_or_else(|_| vec![true; containers])
     }
 }
@@ -132,18 +133,25 @@ impl Answers<'_> {
     }
 }
 
+/// `None` if a bound overflows, which proves nothing.
+fn cast_through(bounds: &ArrayRef, casts: &[DataType]) -> Option<ArrayRef> {
+    let start = ColumnarValue::Array(Arc::clone(bounds));
+    let cast = casts.iter().try_fold(start, |bounds, to| bounds.cast_to(to, None));
+    cast.ok()?.into_array(bounds.len()).ok()
+}
+
 // A yes-or-no probe is a Boolean column whose minimum is false and whose maximum is the answer.
 impl PruningStatistics for Answers<'_> {
     fn min_values(&self, name: &Column) -> Option<ArrayRef> {
         match self.probe(name)? {
-            (_, Probe::Bounds, bounds) => Some(Arc::clone(&bounds.min)),
+            (_, Probe::Bounds(casts), bounds) => cast_through(&bounds.min, casts),
             _ => Some(Arc::new(BooleanArray::from(vec![false; self.containers]))),
         }
     }
 
     fn max_values(&self, name: &Column) -> Option<ArrayRef> {
         match self.probe(name)? {
-            (_, Probe::Bounds, bounds) => Some(Arc::clone(&bounds.max)),
+            (_, Probe::Bounds(casts), bounds) => cast_through(&bounds.max, casts),
             (_, Probe::MayHoldNan, bounds) => Some(Arc::new(bounds.may_hold_nan.clone())),
             (column, Probe::MayContain(values), bounds) => self.may_contain(column, bounds, values),
         }

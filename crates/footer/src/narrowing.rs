@@ -13,6 +13,7 @@ use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
 };
+use datafusion_fastscan_common::pruning::is_widening;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use parking_lot::Mutex;
 
@@ -46,8 +47,16 @@ pub(crate) struct Narrowing {
 impl Narrowing {
     pub fn new(source: &dyn FileSource, scan: &FileScanConfig) -> Self {
         let access = scan.expr_adapter_factory.is_none().then(|| {
-            let tree = accesses(source);
-            let fields = tree.resolve(source.table_schema().file_schema().fields()).fields;
+            let (mut tree, table) =
+                (accesses(source), source.table_schema().file_schema().fields());
+            // The opener finds no leaves for a key of a map in a struct, and only gets by where it
+            // has to cast the struct. Narrowing must not take that cast away.
+            for path in tree.paths() {
+                if path.segments().len() > 2 && path.find(table).is_none() {
+                    tree.insert(&ColumnPath::new(path.root()));
+                }
+            }
+            let fields = tree.resolve(table).fields;
             (tree, Arc::new(NarrowedTable(by_name(&fields))))
         });
         let uses = source.filter().filter(|_| access.is_some()).map(|filter| column_uses(&filter));
@@ -79,7 +88,10 @@ impl Narrowing {
             }
             let layout = footer.narrow(&tree);
             let leaf = |(name, used): (&String, &ColumnUse)| {
-                Some((layout.leaf_of(&ColumnPath::new(name))?, *used))
+                let leaf = layout.leaf_of(&ColumnPath::new(name))?;
+                let declared = table.0.get(name)?.data_type();
+                let is_plain = is_widening(layout.leaf_type(leaf), declared);
+                Some((leaf, if is_plain { *used } else { ColumnUse::Converted }))
             };
             let mut uses: Vec<_> = self.uses.iter().filter_map(leaf).collect();
             uses.sort_unstable();

@@ -37,6 +37,8 @@ pub(crate) enum ColumnUse {
     Comparison,
     /// Anything else.
     Other,
+    /// Any use of values that the file holds in another form than the table shows.
+    Converted,
 }
 
 /// How `predicate` uses each top-level column.
@@ -203,6 +205,10 @@ fn restore(
     // Without this the opener would load the page index itself, whole and unjudged.
     let mut builder =
         safe.into_builder().set_column_index_offset(None).set_column_index_length(None);
+    if used == Some(ColumnUse::Converted) {
+        let builder = builder.set_bloom_filter_offset(None).set_bloom_filter_length(None);
+        return builder.clear_statistics().build();
+    }
     if used == Some(ColumnUse::Equality) {
         builder = builder
             .set_bloom_filter_offset(written.bloom_filter_offset())
@@ -246,6 +252,7 @@ fn chunk_index(
         _ => raw.locations(columns, group, leaf)?,
     };
     let judged = raw.judged(columns, (group, leaf), &locations);
+    let used = used.filter(|used| *used != ColumnUse::Converted);
     let statistics = judged.and_then(|pages| column_index(row_group.column(leaf), &pages, used?));
     Some((statistics.unwrap_or(ColumnIndexMetaData::NONE), offset_index(locations)))
 }

@@ -7,17 +7,20 @@ use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Recor
 use datafusion::arrow::compute::{and, prep_null_mask_filter};
 use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, Literal};
+use datafusion::physical_expr::expressions::{
+    CastExpr, DynamicFilterPhysicalExpr, InListExpr, Literal, lit,
+};
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, replace_columns_with_literals,
 };
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion_fastscan_common::pruning::ordered_operand;
+use datafusion_fastscan_common::pruning::{is_widening, ordered_operand, value_type};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_footer::internal::{Footer, Layout, coerce_int96};
 
@@ -71,7 +74,11 @@ impl ReadPlan {
             if !constants.is_empty() {
                 expr = replace_columns_with_literals(expr, constants)?;
             }
-            simplifier.simplify(adapter.rewrite(expr)?)
+            let expr = adapter.rewrite(expr)?;
+            match converts_values(&expr, &physical)? {
+                true => Ok(expr),
+                false => simplifier.simplify(expr),
+            }
         };
         let predicate = scan.predicate.clone().map(adapt).transpose()?;
         let outputs: Vec<_> = scan.projection.expr_iter().map(adapt).collect::<Result<_>>()?;
@@ -125,6 +132,17 @@ fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<Reco
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
 
+/// Whether `expr` has a cast that DataFusion's simplifier might wrongly remove.
+fn converts_values(expr: &Expr, schema: &Schema) -> Result<bool> {
+    expr.exists(|node| {
+        let Some(cast) = node.downcast_ref::<CastExpr>() else {
+            return Ok(false);
+        };
+        let (from, to) = (cast.expr().data_type(schema), cast.cast_type());
+        Ok(!to.is_nested() && !from.is_ok_and(|from| is_widening(&from, to)))
+    })
+}
+
 /// Has the decoder produce the table's string and timestamp types, which saves a cast.
 fn coerce(scan: &Scan, layout: &Layout, schema: Schema) -> Result<Schema> {
     let schema =
@@ -137,6 +155,8 @@ fn coerce(scan: &Scan, layout: &Layout, schema: Schema) -> Result<Schema> {
 pub(crate) struct Filter {
     whole: Expr,
     schema: SchemaRef,
+    /// Whether a dynamic filter reads floats.
+    has_float_keys: bool,
 }
 
 impl Filter {
@@ -149,7 +169,28 @@ impl Filter {
         let Some(whole) = conjunction_opt(kept.cloned()) else {
             return Ok(None);
         };
-        Ok(Some(Self { whole: slots.flatten(whole)?, schema: slots.schema() }))
+        let (whole, schema) = (slots.flatten(whole)?, slots.schema());
+        let has_float_keys = whole.exists(|node| Ok(float_keyed(node, &schema).is_some()))?;
+        Ok(Some(Self { whole, schema, has_float_keys }))
+    }
+
+    /// The predicate as it stands. A join takes the two zeros as equal, but the list of keys in
+    /// its filter does not. That list is left out, and the join drops the rows instead.
+    fn current(&self) -> Result<Expr> {
+        if !self.has_float_keys {
+            return Ok(Arc::clone(&self.whole));
+        }
+        let without_lists = Arc::clone(&self.whole).transform_up(|node| {
+            let Some(dynamic) = float_keyed(&node, &self.schema) else {
+                return Ok(Transformed::no(node));
+            };
+            let relaxed = dynamic.current()?.transform_up(|part| match part.is::<InListExpr>() {
+                true => Ok(Transformed::yes(lit(true))),
+                false => Ok(Transformed::no(part)),
+            });
+            Ok(Transformed::yes(relaxed?.data))
+        });
+        Ok(without_lists?.data)
     }
 
     /// Whether it is only dynamic filters that have not been given a condition yet.
@@ -167,17 +208,24 @@ impl Filter {
 
     /// Which rows of `slots` pass. The mask has no NULLs.
     pub fn evaluate(&self, slots: &RecordBatch) -> Result<BooleanArray> {
-        let rows = slots.num_rows();
-        if let Ok(value) = self.whole.evaluate(slots) {
+        let (rows, whole) = (slots.num_rows(), self.current()?);
+        if let Ok(value) = whole.evaluate(slots) {
             return evaluate_mask(value, rows);
         }
         // An earlier conjunct may guard a later one, as in `x <> 0 AND 10 / x > 1`.
         let mut mask = BooleanArray::from(vec![true; rows]);
-        for conjunct in split_conjunction(&self.whole) {
+        for conjunct in split_conjunction(&whole) {
             mask = and(&mask, &evaluate_mask(conjunct.evaluate_selection(slots, &mask)?, rows)?)?;
         }
         Ok(mask)
     }
+}
+
+fn float_keyed<'a>(expr: &'a Expr, schema: &Schema) -> Option<&'a DynamicFilterPhysicalExpr> {
+    let may_hold_floats = |t: DataType| value_type(&t).is_floating() || t.is_nested();
+    let is_float = |key: &Expr| key.data_type(schema).is_ok_and(may_hold_floats);
+    let dynamic = expr.downcast_ref::<DynamicFilterPhysicalExpr>()?;
+    dynamic.children().into_iter().any(is_float).then_some(dynamic)
 }
 
 fn is_true(expr: &Expr) -> bool {

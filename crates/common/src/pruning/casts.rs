@@ -35,6 +35,25 @@ pub fn keeps_order(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// Whether a cast only changes how values are held, so that they compare as they did before.
+///
+/// DataFusion moves other casts from a column to the constant beside it too, which is wrong:
+/// `CAST(1.5 AS INT) = 1` holds, and `1.5 = 1.0` does not.
+pub fn is_widening(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let (from, to) = (value_type(from), value_type(to));
+    let both = |test: fn(&DataType) -> bool| test(from) && test(to);
+    match (from, to) {
+        (Float32, Float64) => true,
+        (Decimal128(_, from), Decimal128(_, to)) => from == to,
+        _ => {
+            from == to
+                || both(DataType::is_integer)
+                || both(|t| t.is_string() || matches!(t, Binary | LargeBinary | BinaryView))
+        }
+    }
+}
+
 /// If `expr` is a column or struct leaf under casts that keep order and keep NULLs apart from
 /// values: its path, and the value types that it passes through, its own first.
 pub fn ordered_operand(

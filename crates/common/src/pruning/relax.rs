@@ -11,8 +11,8 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
-    IsNullExpr, LikeExpr, Literal, NotExpr, lit,
+    BinaryExpr, CaseExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr, IsNullExpr,
+    LikeExpr, Literal, NotExpr, lit,
 };
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -88,7 +88,7 @@ impl<'a> Relaxer<'a> {
             let parts = results.map(|result| self.visit(result, wanted, depth + 1)).collect();
             self.any(parts)
         } else if let Some(value) = constant(expr) {
-            Some(lit(value == ScalarValue::Boolean(Some(wanted))).into())
+            Some(decided(&value, wanted))
         } else {
             let operand = self.operand(expr)?;
             self.compare(&operand, Operator::Eq, ScalarValue::Boolean(Some(wanted)))
@@ -111,6 +111,9 @@ impl<'a> Relaxer<'a> {
                 false => self.any(parts),
             };
         }
+        if let Some(value) = constant(expr) {
+            return Some(decided(&value, wanted));
+        }
         let op = if wanted { op } else { op.negate()? };
         let (operand, op, value) = match constant(binary.right()) {
             Some(value) => (binary.left(), op, value),
@@ -127,7 +130,7 @@ impl<'a> Relaxer<'a> {
 
     fn null_test(&mut self, tested: &Expr, is_null: bool) -> Option<Relaxed> {
         let column = self.operand(tested)?.column;
-        let bounds = self.probe(column, Probe::Bounds);
+        let bounds = self.probe(column, Probe::Bounds(Vec::new()));
         let test: Expr = match is_null {
             true => Arc::new(IsNullExpr::new(bounds)),
             false => Arc::new(IsNotNullExpr::new(bounds)),
@@ -142,7 +145,7 @@ impl<'a> Relaxer<'a> {
             return Some(found);
         }
         // A list of floats may match by bits, where `=` and `<>` treat the zeros as equal.
-        if values.len() > MAX_SPELT_OUT || operand.types[0].is_floating() {
+        if values.len() > MAX_SPELT_OUT || operand.types.iter().any(DataType::is_floating) {
             return None;
         }
         let op = if listed { Operator::Eq } else { Operator::NotEq };
@@ -160,7 +163,7 @@ impl<'a> Relaxer<'a> {
             return None;
         }
         let pattern = lit(pattern.cast_to(&operand.types[0]).ok()?);
-        let bounds = self.probe(operand.column, Probe::Bounds);
+        let bounds = self.probe(operand.column, Probe::Bounds(Vec::new()));
         Some((Arc::new(LikeExpr::new(!matches, false, bounds, pattern)) as Expr).into())
     }
 
@@ -177,10 +180,7 @@ impl<'a> Relaxer<'a> {
             return None;
         }
         let passes = if is_nan(&value) { [true, true] } else { outside };
-        let mut left = self.probe(operand.column, Probe::Bounds);
-        for data_type in &operand.types[1..] {
-            left = Arc::new(CastExpr::new(left, data_type.clone(), None));
-        }
+        let left = self.probe(operand.column, Probe::Bounds(operand.types[1..].to_vec()));
         Some(Relaxed {
             expr: Arc::new(BinaryExpr::new(left, op, lit(value))),
             nan: operand.types[0].is_floating().then_some((operand.column, passes)),
@@ -202,7 +202,15 @@ impl<'a> Relaxer<'a> {
             1 => Some(v.clone()),
             _ => v.cast_to(&types[0]).ok(),
         });
-        let own: Vec<_> = own.collect();
+        let mut own: Vec<_> = own.collect();
+        // The zeros are equal but sort apart, and a bound cast from an integer is only one of them.
+        if types[0].is_floating() {
+            let zero = ScalarValue::new_zero(&types[0]).ok()?;
+            let zeros = [zero.arithmetic_negate().ok()?, zero];
+            if zeros.iter().any(|zero| own.contains(zero)) {
+                own.extend(zeros);
+            }
+        }
         if own.is_empty() {
             return Some(lit(false).into());
         }
@@ -247,10 +255,11 @@ impl<'a> Relaxer<'a> {
 
     fn probe(&mut self, column: usize, probe: Probe) -> Expr {
         let known = self.probes.iter().position(|(of, known)| {
-            let shared = matches!(
-                (known, &probe),
-                (Probe::Bounds, Probe::Bounds) | (Probe::MayHoldNan, Probe::MayHoldNan)
-            );
+            let shared = match (known, &probe) {
+                (Probe::Bounds(known), Probe::Bounds(casts)) => known == casts,
+                (Probe::MayHoldNan, Probe::MayHoldNan) => true,
+                _ => false,
+            };
             shared && *of == column
         });
         let id = known.unwrap_or_else(|| {
@@ -259,6 +268,10 @@ impl<'a> Relaxer<'a> {
         });
         Arc::new(Column::new(&id.to_string(), id))
     }
+}
+
+fn decided(value: &ScalarValue, wanted: bool) -> Relaxed {
+    lit(*value == ScalarValue::Boolean(Some(wanted))).into()
 }
 
 /// The operands of a chain of `op`, found without recursion: generated SQL chains thousands.
