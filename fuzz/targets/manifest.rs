@@ -1,0 +1,25 @@
+//! Reads arbitrary bytes as an Iceberg manifest list and as a manifest.
+
+#![no_main]
+
+#[path = "../../crates/iceberg/src/avro/mod.rs"]
+mod avro;
+#[allow(dead_code)]
+#[path = "../../crates/iceberg/src/manifest.rs"]
+mod manifest;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let reader = manifest::ManifestReader::default();
+    let _ = reader.manifest_list(bytes);
+    let entries = reader.entries(bytes);
+    let Ok(with_metrics) = reader.entries_with_metrics(bytes) else {
+        return;
+    };
+    // A purge skips the metrics that a scan decodes. Both must see the same files.
+    let entries = entries.expect("fewer fields were asked for");
+    assert!(entries.iter().eq(with_metrics.iter().map(|(entry, _)| entry)));
+    for (_, metrics) in &with_metrics {
+        std::hint::black_box((metrics.null_count(1), metrics.nan_count(1)));
+        std::hint::black_box((metrics.lower_bound(1), metrics.upper_bound(2)));
+    }
+});
