@@ -6,6 +6,7 @@
 mod avro;
 mod catalog_storage;
 mod error;
+mod local;
 mod location;
 #[doc(hidden)]
 pub mod manifest;

@@ -10,7 +10,7 @@ use object_store::path::Path;
 
 use crate::error::Problem;
 
-const LOCAL_ROOT: &str = "file://";
+pub(crate) const LOCAL_ROOT: &str = "file://";
 const MAX_LENGTH: usize = 16 << 10;
 
 /// `scheme://authority`, then a slash and a name for each segment.

@@ -15,10 +15,13 @@ use url::Url;
 
 use crate::avro::Decoded;
 use crate::error::Problem;
-use crate::location::Location;
+use crate::local;
+use crate::location::{LOCAL_ROOT, Location};
 
 /// How many metadata files, manifest lists or manifests are in flight at once.
 pub(crate) const CONCURRENT_READS: usize = 32;
+/// Local reads rarely wait, and each further thread grows a heap of its own.
+const CONCURRENT_LOCAL_READS: usize = 8;
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Up to this size, decoding is too short to be worth a blocking thread.
 const MAX_INLINE_DECODE_BYTES: u64 = 256 << 10;
@@ -32,12 +35,21 @@ type Open = dyn Fn(&Url, &Properties) -> Opened + Send + Sync;
 /// A store must be rooted at its bucket, or at `/` for local files. Plain paths count as
 /// `file://`, and `s3a://` and `s3n://` as `s3://`.
 #[derive(Clone)]
-pub struct Stores(Arc<Open>);
+pub struct Stores {
+    open: Arc<Open>,
+    has_local_files: bool,
+}
 
 impl Stores {
     /// The local file system and nothing else.
     pub fn local() -> Self {
-        Self::single("file://", Arc::new(LocalFileSystem::new()))
+        Self::from_fn(|_, _| Err("none was given".into())).with_local_files()
+    }
+
+    /// Serves `file://` straight from the local file system, which is faster than through a store.
+    #[must_use]
+    pub fn with_local_files(self) -> Self {
+        Self { has_local_files: true, ..self }
     }
 
     /// One store for the files under `root`, such as `s3://bucket`, and nothing else.
@@ -55,7 +67,7 @@ impl Stores {
     /// Opens stores on demand. `open` gets the `scheme://bucket` and the storage properties
     /// that the catalog gives for the table, such as `s3.endpoint` or vended credentials.
     pub fn from_fn(open: impl Fn(&Url, &Properties) -> Opened + Send + Sync + 'static) -> Self {
-        Self(Arc::new(open))
+        Self { open: Arc::new(open), has_local_files: false }
     }
 
     /// Lets a catalog of the `iceberg` crate load tables from these stores, through its
@@ -88,7 +100,7 @@ pub(crate) enum ReadError {
 }
 
 impl ReadError {
-    fn other(cause: impl ToString) -> Self {
+    pub fn other(cause: impl ToString) -> Self {
         Self::Other(cause.to_string())
     }
 
@@ -117,7 +129,20 @@ struct OpenStores {
 }
 
 impl Files {
+    /// Whether the functions of [`local`] may stand in for the store of `location`.
+    pub fn is_direct(&self, location: &Location) -> bool {
+        self.0.stores.has_local_files && location.root() == LOCAL_ROOT
+    }
+
+    /// How many files beside `location` to read at once.
+    pub fn concurrent_reads(&self, location: &Location) -> usize {
+        if self.is_direct(location) { CONCURRENT_LOCAL_READS } else { CONCURRENT_READS }
+    }
+
     pub fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>, ReadError> {
+        if self.is_direct(location) {
+            return Ok(Arc::new(LocalFileSystem::new()));
+        }
         let root = location.root();
         let mut by_root = self.0.by_root.lock();
         if let Some(store) = by_root.get(root) {
@@ -125,7 +150,7 @@ impl Files {
         }
         let store = Url::parse(root)
             .map_err(Into::into)
-            .and_then(|url| (self.0.stores.0)(&url, &self.0.properties))
+            .and_then(|url| (self.0.stores.open)(&url, &self.0.properties))
             .map_err(|error| ReadError::Other(format!("no store for {root}: {error}")))?;
         by_root.insert(root.to_owned(), Arc::clone(&store));
         Ok(store)
@@ -137,10 +162,8 @@ impl Files {
 
     pub async fn read(&self, location: &Location) -> Result<Bytes, ReadError> {
         let response = self.store(location)?.get(&location.path()?).await?;
-        if response.meta.size > MAX_FILE_BYTES {
-            return Err(ReadError::other("it is larger than the limit of 1 GiB"));
-        }
         let size = response.meta.size;
+        check_size(size)?;
         let GetResultPayload::File(mut file, _) = response.payload else {
             return Ok(response.bytes().await?);
         };
@@ -160,6 +183,13 @@ impl Files {
         decode: impl FnOnce(&[u8]) -> Decoded<T> + Send + 'static,
     ) -> Result<(T, u64), ReadError> {
         let (files, location) = (self.clone(), location.clone());
+        if self.is_direct(&location) {
+            let job = tokio::task::spawn_blocking(move || {
+                let bytes = local::read(&location)?;
+                Ok((decode(&bytes).map_err(ReadError::other)?, bytes.len() as u64))
+            });
+            return job.await.map_err(ReadError::other)?;
+        }
         // Unlike a bare spawn, this stops when the caller does.
         let task = SpawnedTask::spawn(async move {
             let bytes = files.read(&location).await?;
@@ -174,6 +204,13 @@ impl Files {
         });
         task.await.map_err(ReadError::other)?
     }
+}
+
+pub(crate) fn check_size(bytes: u64) -> Result<(), ReadError> {
+    if bytes > MAX_FILE_BYTES {
+        return Err(ReadError::other("it is larger than the limit of 1 GiB"));
+    }
+    Ok(())
 }
 
 /// Leaves out the properties, which may hold credentials.

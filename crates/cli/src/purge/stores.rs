@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use datafusion_fastscan_iceberg::Stores;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
-use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, StaticCredentialProvider};
 use url::Url;
 
@@ -15,7 +14,6 @@ pub fn local_and_s3() -> Stores {
     // The catalog asks again for every table that it loads, and a client is slow to build.
     let clients = Mutex::new(HashMap::<_, Arc<dyn ObjectStore>>::new());
     Stores::from_fn(move |url, properties| match url.scheme() {
-        "file" => Ok(Arc::new(LocalFileSystem::new())),
         "s3" => {
             let key = (url.clone(), BTreeMap::from_iter(properties.clone()));
             let mut clients = clients.lock().unwrap_or_else(PoisonError::into_inner);
@@ -28,6 +26,7 @@ pub fn local_and_s3() -> Stores {
         }
         _ => Err("only local files and s3:// are supported".into()),
     })
+    .with_local_files()
 }
 
 /// Catalog properties take precedence over `AWS_*` environment variables.

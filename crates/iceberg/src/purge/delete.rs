@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
+use std::slice::Chunks;
 use std::sync::Arc;
 
 use futures::{FutureExt, StreamExt, stream};
@@ -10,11 +11,16 @@ use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt};
 
 use super::plan::{FileKind, OnProgress, Progress, PurgeReport, TableFile};
 use crate::error::Problem;
-use crate::stores::Files;
+use crate::local;
+use crate::location::Location;
+use crate::stores::{Files, ReadError};
 
 /// The most that one S3 request takes.
 const BATCH_SIZE: usize = 1000;
 const CONCURRENT_BATCHES: usize = 8;
+/// An unlink can wait for the device to discard the file's blocks, so many go at once.
+const LOCAL_BATCH_SIZE: usize = 4;
+const CONCURRENT_LOCAL_BATCHES: usize = 32;
 
 #[derive(Clone)]
 enum Outcome {
@@ -81,12 +87,21 @@ impl<'a> Deleter<'a> {
         round.retain(|&index| files[index].is_to_delete() && !self.held_back.contains(&index));
         let root = |index: &usize| files[*index].location.root();
         round.sort_by_key(root);
-        let batches: Vec<_> = round
-            .chunk_by(|a, b| root(a) == root(b))
-            .flat_map(|same_store| same_store.chunks(BATCH_SIZE))
+        for same_store in round.chunk_by(|a, b| root(a) == root(b)) {
+            let (size, concurrency) = match stores.is_direct(&files[same_store[0]].location) {
+                true => (LOCAL_BATCH_SIZE, CONCURRENT_LOCAL_BATCHES),
+                false => (BATCH_SIZE, CONCURRENT_BATCHES),
+            };
+            self.delete_batches(same_store.chunks(size), concurrency).await;
+        }
+    }
+
+    async fn delete_batches(&mut self, batches: Chunks<'_, usize>, concurrency: usize) {
+        let (stores, files) = (self.stores, self.files);
+        let batches: Vec<_> = batches
             .map(|batch| async move { (batch, delete_files(stores, files, batch).await) }.boxed())
             .collect();
-        let mut finished = stream::iter(batches).buffer_unordered(CONCURRENT_BATCHES);
+        let mut finished = stream::iter(batches).buffer_unordered(concurrency);
         while let Some((batch, outcomes)) = finished.next().await {
             for (&index, outcome) in batch.iter().zip(outcomes) {
                 self.record(index, outcome);
@@ -115,6 +130,10 @@ impl<'a> Deleter<'a> {
 
 /// Deletes files of one store, and returns an outcome for each.
 async fn delete_files(stores: &Files, files: &[TableFile], batch: &[usize]) -> Vec<Outcome> {
+    if stores.is_direct(&files[batch[0]].location) {
+        let locations = batch.iter().map(|&index| files[index].location.clone());
+        return delete_local_files(locations.collect()).await;
+    }
     let store = stores.store(&files[batch[0]].location);
     let paths = batch.iter().map(|&index| files[index].location.path());
     let reason = match (store, paths.collect()) {
@@ -123,6 +142,17 @@ async fn delete_files(stores: &Files, files: &[TableFile], batch: &[usize]) -> V
         (_, Err(error)) => error.to_string(),
     };
     vec![Outcome::Failed(reason); batch.len()]
+}
+
+async fn delete_local_files(locations: Vec<Location>) -> Vec<Outcome> {
+    let count = locations.len();
+    let delete = |location| match local::delete(&location) {
+        Ok(()) => Outcome::Deleted,
+        Err(ReadError::Missing) => Outcome::AlreadyGone,
+        Err(ReadError::Other(reason)) => Outcome::Failed(reason),
+    };
+    let job = tokio::task::spawn_blocking(move || locations.into_iter().map(delete).collect());
+    job.await.unwrap_or_else(|stopped| vec![Outcome::Failed(stopped.to_string()); count])
 }
 
 /// A bulk delete names the files that it deleted, but its errors need not name theirs, and

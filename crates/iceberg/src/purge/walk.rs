@@ -21,7 +21,7 @@ use crate::error::Problem;
 use crate::location::Location;
 use crate::manifest::{ManifestReader, check_length, check_not_emptied};
 use crate::metadata;
-use crate::stores::{CONCURRENT_READS, Files, ReadError};
+use crate::stores::{Files, ReadError};
 
 /// The parts of an earlier metadata file that name other files. Parsing a whole
 /// `TableMetadata` for each commit in a table's history would cost more than all the rest.
@@ -278,6 +278,7 @@ impl<'a> Walk<'a> {
         merge: impl Fn(&mut Self, Pending, T),
     ) {
         let stores = self.stores.clone();
+        let concurrency = stores.concurrent_reads(&self.files[0].location);
         let located: Vec<_> = pending
             .into_iter()
             .map(|file| (file, self.files[file.index].location.clone()))
@@ -290,7 +291,7 @@ impl<'a> Walk<'a> {
                     (file, decoded.await)
                 }
             })
-            .buffered(CONCURRENT_READS)
+            .buffered(concurrency)
             .boxed();
         while let Some((file, result)) = results.next().await {
             match result {
