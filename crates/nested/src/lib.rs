@@ -33,6 +33,7 @@ mod read_plan;
 mod rule;
 mod selection;
 mod slots;
+mod views;
 
 use std::sync::Arc;
 

@@ -28,6 +28,7 @@ use crate::decode::Decoder;
 use crate::opener::Scan;
 use crate::prune::LeafPruning;
 use crate::slots::Slots;
+use crate::views::decode_as_views;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -88,6 +89,7 @@ impl ReadPlan {
         outputs.iter().chain(&predicate).for_each(|expr| access.insert_expr(expr));
         let layout = footer.narrow(&access);
         let fields = coerce(scan, &layout, layout.arrow().as_ref().clone())?.fields;
+        let fields = decode_as_views(fields, outputs.iter().chain(&predicate));
 
         let mut slots = Slots::new(&fields);
         let filter = predicate.as_ref().map(|p| Filter::new(p, scan.must_filter, &mut slots));

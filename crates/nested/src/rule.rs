@@ -15,6 +15,7 @@ use datafusion_fastscan_footer::internal::NarrowedSource;
 
 use crate::opener::LeafOpener;
 use crate::order::TopK;
+use crate::views::group_by_views;
 
 #[derive(Debug)]
 pub(crate) struct PushDownToLeaves;
@@ -32,6 +33,11 @@ impl PhysicalOptimizerRule for PushDownToLeaves {
         let address = |plan: &Arc<dyn ExecutionPlan>| Arc::as_ptr(plan).cast::<()>() as usize;
         let mut top_k_of_scan = HashMap::new();
         let rewritten = plan.transform_down(|plan| {
+            if config.execution.parquet.schema_force_view_types
+                && let Some(by_views) = group_by_views(plan.as_ref())
+            {
+                return Ok(Transformed::yes(by_views));
+            }
             if config.optimizer.enable_sort_pushdown
                 && let Some((scan, top_k)) = TopK::find(plan.as_ref())
             {

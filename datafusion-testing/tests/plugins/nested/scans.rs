@@ -99,6 +99,30 @@ async fn each_access_decodes_only_its_leaves() {
 }
 
 #[tokio::test]
+async fn string_leaves_are_grouped_as_views_and_keep_their_type() {
+    let (_folder, context) = open(FastscanExt::with_fastscan).await;
+    let memory = session(|builder| builder);
+    memory.register_batch("t", events(0..4000)).unwrap();
+    run(&context, "SET datafusion.execution.parquet.pushdown_filters = true").await;
+    let cases = [
+        ("SELECT s.request.name, max(flat) FROM t GROUP BY 1", true),
+        (
+            "SELECT s.request.http.half, s.request.name, count(*) FROM t WHERE flat % 500 < 2 GROUP BY 1, 2",
+            true,
+        ),
+        ("SELECT s.request.name, count(*) FROM t WHERE s.request.name LIKE '%77' GROUP BY 1", true),
+        ("SELECT s.request.name, max(s.request.name) FROM t GROUP BY 1", false),
+        ("SELECT s.request.name, count(*) FROM t GROUP BY ROLLUP (s.request.name)", false),
+    ];
+    for (sql, is_by_views) in cases {
+        let (query, expected) = (run(&context, sql).await, run(&memory, sql).await);
+        assert_eq!(query.sorted(), expected.sorted(), "{sql}");
+        assert_eq!(query.plan.schema(), expected.plan.schema(), "{sql}");
+        assert!(!is_by_views || query.explain().contains("AS Utf8View"), "{}", query.explain());
+    }
+}
+
+#[tokio::test]
 async fn bloom_filters_on_leaves_prune_row_groups() {
     let folder = table(|| {
         layout(200, 50)
