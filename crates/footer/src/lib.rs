@@ -22,6 +22,7 @@
 
 mod cache;
 mod columns;
+mod dynamic_filters;
 mod factory;
 mod file_format;
 mod footer;
@@ -46,7 +47,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion_fastscan_common::session;
-pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions};
+pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, ResolvedAccess};
 
 pub use crate::cache::{CacheEntry, FooterCache};
 pub use crate::factory::CachingReaderFactory;

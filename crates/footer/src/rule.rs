@@ -13,6 +13,7 @@ use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::plan::file_scan;
 
 use crate::cache::FooterCache;
+use crate::dynamic_filters::UnsoundFilters;
 use crate::metrics::count_fallback;
 use crate::source::NarrowedSource;
 
@@ -29,21 +30,32 @@ impl PhysicalOptimizerRule for NarrowFooters {
         if !FastscanOptions::of(config).enabled {
             return Ok(plan);
         }
-        let narrow = |plan: &dyn ExecutionPlan| {
+        let mut unsound = UnsoundFilters::default();
+        let mut narrow = |plan: &dyn ExecutionPlan| {
+            unsound.visit(plan);
             let scan = file_scan(plan)?;
             let source = scan.file_source.downcast_ref::<ParquetSource>()?;
-            let narrowed = NarrowedSource::wrap(source, &self.0)
-                .inspect_err(|reason| count_fallback(source.metrics(), 0, reason));
+            let source = match source.filter().and_then(|filter| unsound.remove_from(&filter)) {
+                Some(filter) => {
+                    count_fallback(source.metrics(), 0, "unsound_dynamic_filter");
+                    source.with_predicate(filter)
+                }
+                None => source.clone(),
+            };
             let mut scan = scan.clone();
-            if let Ok(narrowed) = narrowed {
-                scan.file_source = Arc::new(narrowed);
-            }
+            scan.file_source = match NarrowedSource::wrap(&source, &self.0) {
+                Ok(narrowed) => Arc::new(narrowed),
+                Err(reason) => {
+                    count_fallback(source.metrics(), 0, reason);
+                    Arc::new(source)
+                }
+            };
             // Pushing a limit down clears this. Partitions would then take each other's files,
             // under a merge that trusts each of them to be sorted.
             scan.preserve_order |= plan.output_ordering().is_some();
             Some(DataSourceExec::from_data_source(scan) as _)
         };
-        let rewritten = plan.transform_up(|plan| {
+        let rewritten = plan.transform_down(|plan| {
             Ok(narrow(plan.as_ref()).map_or(Transformed::no(plan), Transformed::yes))
         });
         Ok(rewritten?.data)

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Recor
 use datafusion::arrow::compute::{and, prep_null_mask_filter};
 use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
 use datafusion::logical_expr::ColumnarValue;
@@ -186,9 +186,16 @@ impl Filter {
             let Some(dynamic) = float_keyed(&node, &self.schema) else {
                 return Ok(Transformed::no(node));
             };
-            let relaxed = dynamic.current()?.transform_up(|part| match part.is::<InListExpr>() {
-                true => Ok(Transformed::yes(lit(true))),
-                false => Ok(Transformed::no(part)),
+            let keys = dynamic.children();
+            let relaxed = dynamic.current()?.transform_down(|part| {
+                Ok(match part {
+                    // A list within a key is the query's own.
+                    key if keys.contains(&&key) => {
+                        Transformed::new(key, false, TreeNodeRecursion::Jump)
+                    }
+                    list if list.is::<InListExpr>() => Transformed::yes(lit(true)),
+                    other => Transformed::no(other),
+                })
             });
             Ok(Transformed::yes(relaxed?.data))
         });

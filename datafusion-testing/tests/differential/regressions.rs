@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch, StructArray,
 };
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{cast, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::prelude::ParquetReadOptions;
 use tempfile::TempDir;
@@ -24,6 +24,35 @@ async fn assert_rows(stored: ArrayRef, declared: DataType, sql: &str, expected: 
         let options = ParquetReadOptions::new().schema(&schema);
         context.register_parquet("t", folder.path().to_str().unwrap(), options).await.unwrap();
         assert_eq!(run(&context, sql).await.unwrap().sorted(), expected, "{plugins:?}: {sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_dynamic_filter_drops_no_row_that_its_operator_needs() {
+    let source = "SELECT value * 2 AS a, value AS b, value % 10 AS k, value AS id,
+        CAST(150000 - value AS DOUBLE) AS f, CASE WHEN value > 140000 THEN value END AS late
+        FROM range(150000)";
+    let (folder, writer) = (TempDir::new().unwrap(), Plugins::Stock.session(partitions(1)));
+    let batches = run(&writer, source).await.unwrap().batches;
+    let rows = concat_batches(batches[0].schema_ref(), &batches).unwrap();
+    std::fs::write(folder.path().join("t.parquet"), encode(&rows, layout(10_000, 5_000))).unwrap();
+    let cases = [
+        ("SELECT id FROM t ORDER BY k IN (1, 2, 3, 4), f LIMIT 1", "149999", 0),
+        ("SELECT id FROM t ORDER BY b - a, b LIMIT 1", "149999", 1),
+        ("SELECT max(k), max(id + 1) FROM t", "9 | 150000", 1),
+        ("SELECT min(id), min(late) FROM t WHERE k <> 5", "0 | 140001", 1),
+        ("SELECT max(id) FROM t WHERE k <> 9", "149998", 0),
+    ];
+    for plugins in [Plugins::All, Plugins::Footer] {
+        for (sql, expected, removed) in cases {
+            // Only a partial aggregation has a filter, and that takes two partitions.
+            let config = partitions(if sql.contains("ORDER") { 1 } else { 2 });
+            let context = plugins.session(config);
+            context.sql(&create_statement(folder.path().display())).await.unwrap();
+            let found = run(&context, sql).await.unwrap();
+            assert_eq!(found.rows(), [expected], "{plugins:?}: {sql}");
+            assert_eq!(found.metrics().get("fallback_unsound_dynamic_filter"), removed, "{sql}");
+        }
     }
 }
 
