@@ -43,15 +43,15 @@ pub struct PurgeArgs {
     #[arg(long, short)]
     yes: bool,
 
-    /// List every file in the plan
+    /// List every file to delete
     #[arg(long)]
     list_files: bool,
 
-    /// Go on when a manifest, an earlier metadata file or another table cannot be read
+    /// Go on without what cannot be read; tables that are skipped are not checked for shared files
     #[arg(long)]
     skip_unreadable: bool,
 
-    /// Also delete files outside the table's location, which other tables may use
+    /// Also delete files outside the table's location; for a copy, those are the original's
     #[arg(long)]
     delete_outside_location: bool,
 }

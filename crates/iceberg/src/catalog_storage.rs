@@ -105,7 +105,9 @@ fn parse(path: &str) -> Result<Location> {
 }
 
 fn unreadable(path: &str, error: ReadError) -> Error {
+    let may_pass = !matches!(error, ReadError::Missing);
     Error::new(ErrorKind::Unexpected, Problem::new(path, error).to_string())
+        .with_retryable(may_pass)
 }
 
 fn read_only(path: &str) -> Error {

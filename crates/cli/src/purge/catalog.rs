@@ -43,11 +43,15 @@ impl Opened {
     }
 }
 
-/// The other folders within `root` whose path from there is the end of `recorded`.
-fn twins_of(recorded: &str, root: &Path) -> Vec<PathBuf> {
+/// The other folders whose path ends as `recorded` does, within the copy that holds `catalog`.
+fn twins_of(recorded: &str, catalog: &Path) -> Vec<PathBuf> {
     let original = Path::new(recorded).canonicalize().ok();
     let tails = recorded.match_indices('/').map(|(at, _)| &recorded[at + 1..]).chain([""]);
-    let existing = tails.filter_map(|tail| root.join(tail).canonicalize().ok());
+    // A folder that holds the original too is above the copy. What lies there may be a backup.
+    let in_copy = |root: &&Path| !original.as_ref().is_some_and(|path| path.starts_with(root));
+    let roots = catalog.ancestors().skip(1).take_while(in_copy).chain([catalog]);
+    let candidates = roots.flat_map(|root| tails.clone().map(move |tail| root.join(tail)));
+    let existing = candidates.filter_map(|twin| twin.canonicalize().ok());
     existing.filter(|twin| Some(twin) != original.as_ref()).collect()
 }
 

@@ -167,13 +167,18 @@ fn says_which_files_it_keeps_and_why() {
 #[test]
 fn purging_in_a_copied_folder_keeps_the_original() {
     let lake = Lake::with(&["events"]);
-    let (untouched, committed_to) = (lake.copy(), lake.copy());
+    let (untouched, committed_to, rearranged) = (lake.copy(), lake.copy(), lake.copy());
+    let beside_warehouse = rearranged.folder.join("catalogs/local");
+    fs::create_dir_all(&beside_warehouse).unwrap();
+    fs::rename(rearranged.folder.join("catalog.db"), beside_warehouse.join("catalog.db")).unwrap();
     // This writes four files into the original's folder.
     committed_to.pyiceberg(&["--append", "events"]);
     let before = lake.files();
 
     expect(untouched.purge(&["db.events", "--yes"]), 0, &["looks like a copy", "Kept 21 files"]);
     expect(committed_to.purge(&["db.events", "--yes"]), 0, &["looks like a copy", "Kept 25 files"]);
+    let command = purge(&sqlite_uri(&beside_warehouse), &["db.events", "--yes"]);
+    expect(command, 0, &["looks like a copy", "Kept 21 files"]);
 
     assert_eq!(lake.files(), before);
     expect(lake.purge(&["db.events", "--yes"]), 0, &["total 21 "]);

@@ -46,6 +46,7 @@ pub(super) struct CatalogEntry<'a> {
 }
 
 /// Where an entry stands.
+#[derive(Clone, Copy)]
 pub(super) struct Found {
     pub stage: Stage,
     pub has_successor: bool,

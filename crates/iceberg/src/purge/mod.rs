@@ -3,7 +3,7 @@
 //! ```text
 //! plan      read everything, check the other tables            nothing changes
 //! execute   rename t to t__fastscan_purging                    commits now fail
-//!           plan again if a commit landed first
+//!           check again; plan again if a commit landed first
 //!           delete data ► manifests ► lists ► earlier metadata
 //!           rename to t__fastscan_purged
 //!           delete the current metadata file, drop the entry
@@ -66,7 +66,7 @@ impl<'a> Purge<'a> {
         self
     }
 
-    /// Also deletes files outside the table's location, and those that a copy refers to.
+    /// Also deletes files outside the table's location. For a copy, those are the original's.
     pub fn delete_outside_location(mut self, delete: bool) -> Self {
         self.delete_outside_location = delete;
         self
@@ -101,7 +101,7 @@ impl<'a> Purge<'a> {
         let found = self.entry.find().await?;
         match self.entry.load(found.stage).await {
             Ok(table) => self.plan_table(&table, found).await,
-            Err(error) if found.stage == Stage::Purged => Ok(PurgePlan {
+            Err(error) if found.stage == Stage::Purged && !is_temporary(&error) => Ok(PurgePlan {
                 table: self.entry.table.clone(),
                 stage: found.stage,
                 version: None,
@@ -116,8 +116,8 @@ impl<'a> Purge<'a> {
         }
     }
 
-    /// Whether the table is as it was when `plan` was made. Fails if another table has come to
-    /// share its files. Call this when time has passed, such as after asking a person.
+    /// Whether [`Self::execute`] would now carry out `plan` without planning again. Call this
+    /// after a person has approved the plan.
     pub async fn is_current(&self, plan: &PurgePlan) -> Result<bool> {
         let found = self.entry.find().await?;
         if (found.stage, found.has_successor) != (plan.stage, plan.has_successor) {
@@ -127,15 +127,11 @@ impl<'a> Purge<'a> {
             return Ok(true);
         };
         let table = self.entry.load(plan.stage).await?;
-        if table.metadata_location() != Some(&version.metadata_location) {
-            return Ok(false);
-        }
-        let neighbours = self.neighbours(&table, plan.has_successor);
-        self.tolerate(neighbours.check(&plan.files).await?)?;
-        Ok(true)
+        Ok(version.is_of(&table, self.successor(found).await?.as_ref()))
     }
 
-    /// Carries out a plan, after planning again if a commit has landed since.
+    /// Carries out a plan. First it checks the other tables again, and plans again if a commit
+    /// has landed since.
     ///
     /// Failed deletes do not make this an `Err`: see [`PurgeReport::is_complete`].
     pub async fn execute(&self, mut plan: PurgePlan) -> Result<PurgeReport> {
@@ -189,12 +185,22 @@ impl<'a> Purge<'a> {
             let table = self.entry.table.to_string();
             return Err(Error::Replaced { table });
         }
-        if table.metadata_location() == Some(&version.metadata_location) {
+        let has_successor = plan.is_resumed() && self.entry.find().await?.has_successor;
+        let found = Found { stage: plan.stage, has_successor };
+        if version.is_of(&table, self.successor(found).await?.as_ref()) {
+            self.tolerate(self.neighbours(&table, has_successor).check(&plan.files).await?)?;
             return Ok(false);
         }
-        let found = Found { stage: plan.stage, has_successor: plan.has_successor };
         *plan = self.plan_table(&table, found).await?;
         Ok(true)
+    }
+
+    /// The table that has taken the name during an unfinished purge.
+    async fn successor(&self, found: Found) -> Result<Option<Table>> {
+        match found.has_successor {
+            true => self.entry.load(Stage::Live).await.map(Some),
+            false => Ok(None),
+        }
     }
 
     async fn plan_table(&self, table: &Table, found: Found) -> Result<PurgePlan> {
@@ -208,8 +214,9 @@ impl<'a> Purge<'a> {
         for file in &mut files {
             file.keep = file.keep.or_else(|| ownership.keep_reason(file));
         }
-        if found.has_successor {
-            problems.extend(self.spare_files_of_successor(&mut files).await?);
+        let successor = self.successor(found).await?;
+        if let Some(successor) = &successor {
+            problems.extend(self.spare_files_of(successor, &mut files).await?);
         }
         problems.extend(stores_out_of_reach(&stores, &files));
         let neighbours = self.neighbours(table, found.has_successor);
@@ -221,6 +228,7 @@ impl<'a> Purge<'a> {
             version: Some(Version {
                 uuid: table.metadata().uuid(),
                 metadata_location: metadata_location.to_owned(),
+                successor_location: successor.and_then(|new| Some(new.metadata_location()?.into())),
                 stores,
             }),
             files,
@@ -240,10 +248,13 @@ impl<'a> Purge<'a> {
     }
 
     /// The new table may have adopted files that the interrupted purge left.
-    async fn spare_files_of_successor(&self, files: &mut [TableFile]) -> Result<Vec<Problem>> {
-        let successor = self.entry.load(Stage::Live).await?;
-        let stores = self.stores_of(&successor);
-        let walk = self.walk(&successor, false, &stores).await?;
+    async fn spare_files_of(
+        &self,
+        successor: &Table,
+        files: &mut [TableFile],
+    ) -> Result<Vec<Problem>> {
+        let stores = self.stores_of(successor);
+        let walk = self.walk(successor, false, &stores).await?;
         for file in files {
             if walk.has_seen(&file.location) {
                 file.keep = Some(KeepReason::OtherTable);
@@ -261,7 +272,8 @@ impl<'a> Purge<'a> {
             catalog: self.entry.catalog,
             known_namespaces: self.namespaces.as_deref(),
             table,
-            successor: has_successor.then_some(&self.entry.table),
+            name: &self.entry.table,
+            has_successor,
         }
     }
 
@@ -274,6 +286,11 @@ impl<'a> Purge<'a> {
             Err(Error::Unreadable(problems))
         }
     }
+}
+
+/// Whether a table failed to load for a cause that may pass, and so not because its file is gone.
+fn is_temporary(error: &Error) -> bool {
+    matches!(error, Error::Catalog { source, .. } if source.retryable())
 }
 
 fn metadata_location(table: &Table) -> Result<&str> {

@@ -13,6 +13,8 @@ use crate::error::{Error, Problem, Result};
 use crate::location::Location;
 
 const CONCURRENT_CALLS: usize = 8;
+/// How often the catalog is listed, while tables that it lists turn out to be gone.
+const MAX_LISTINGS: usize = 3;
 const MAX_NAMESPACE_DEPTH: usize = 32;
 /// Properties that send a table's files somewhere other than its location.
 const PATH_PROPERTIES: [&str; 4] = [
@@ -54,9 +56,11 @@ pub(super) struct Neighbours<'a> {
     pub catalog: &'a dyn Catalog,
     pub known_namespaces: Option<&'a [NamespaceIdent]>,
     pub table: &'a Table,
-    /// A table that took the name during an unfinished purge. It usually has the same
-    /// location too, so its files are compared one by one instead.
-    pub successor: Option<&'a TableIdent>,
+    /// Its name before the purge.
+    pub name: &'a TableIdent,
+    /// Whether another table took that name during an unfinished purge. Such a table usually
+    /// has the same location too, so its files are compared one by one instead.
+    pub has_successor: bool,
 }
 
 impl Neighbours<'_> {
@@ -69,30 +73,40 @@ impl Neighbours<'_> {
         let to_delete = files.iter().filter(|file| file.is_to_delete());
         let outside: Vec<_> = to_delete.filter(is_outside).collect();
 
-        let mut problems = Vec::new();
-        let mut names = self.list_tables(&mut problems).await;
-        names.retain(|name| name != self.table.identifier() && Stage::of(name) != Stage::Purged);
-        let load =
-            |name: TableIdent| async move { (self.catalog.load_table(&name).await, name) }.boxed();
-        let mut loaded = stream::iter(names).map(load).buffered(CONCURRENT_CALLS);
-        while let Some((result, name)) = loaded.next().await {
-            match result {
-                Ok(other) => {
-                    let is_successor = self.successor == Some(&name);
-                    let other = Footprint::of(&other);
-                    if let Some(reason) = shared(&own, &outside, &other, is_successor) {
-                        return Err(Error::Shared {
-                            table: self.table.identifier().to_string(),
-                            other: name.to_string(),
-                            reason,
-                        });
+        let (mut problems, mut denied) = (Vec::new(), Vec::new());
+        let mut checked = BTreeSet::from([self.table.identifier().clone()]);
+        for _ in 0..MAX_LISTINGS {
+            denied.clear();
+            let mut names = self.list_tables(&mut problems).await;
+            names.retain(|name| !checked.contains(name) && Stage::of(name) != Stage::Purged);
+            let load = |name: TableIdent| {
+                async move { (self.catalog.load_table(&name).await, name) }.boxed()
+            };
+            let mut loaded = stream::iter(names).map(load).buffered(CONCURRENT_CALLS);
+            while let Some((result, name)) = loaded.next().await {
+                match result {
+                    Ok(other) => {
+                        let is_successor = self.has_successor && *self.name == name;
+                        let other = Footprint::of(&other);
+                        if let Some(reason) = shared(&own, &outside, &other, is_successor) {
+                            let (table, other) = (self.name.to_string(), name.to_string());
+                            return Err(Error::Shared { table, other, reason });
+                        }
                     }
+                    // Dropped, renamed or merely hidden: the next listing tells which.
+                    Err(error) if error.kind() == ErrorKind::TableNotFound => {
+                        denied.push(unchecked(format!("table {name}"), error));
+                        continue;
+                    }
+                    Err(error) => problems.push(unchecked(format!("table {name}"), error)),
                 }
-                // Dropped since it was listed.
-                Err(error) if error.kind() == ErrorKind::TableNotFound => {}
-                Err(error) => problems.push(unchecked(format!("table {name}"), error)),
+                checked.insert(name);
+            }
+            if denied.is_empty() {
+                break;
             }
         }
+        problems.append(&mut denied);
         Ok(problems)
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use iceberg::TableIdent;
+use iceberg::table::Table;
 use uuid::Uuid;
 
 use super::catalog_entry::Stage;
@@ -112,6 +113,7 @@ impl TableFile {
 
 /// A number of files and their total size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Tally {
     /// How many files.
     pub files: u64,
@@ -144,7 +146,16 @@ pub struct PurgePlan {
 pub(super) struct Version {
     pub uuid: Uuid,
     pub metadata_location: String,
+    /// The metadata file of the table that had taken the name.
+    pub successor_location: Option<String>,
     pub stores: Files,
+}
+
+impl Version {
+    pub fn is_of(&self, table: &Table, successor: Option<&Table>) -> bool {
+        table.metadata_location() == Some(&self.metadata_location)
+            && successor.and_then(Table::metadata_location) == self.successor_location.as_deref()
+    }
 }
 
 impl PurgePlan {

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use datafusion_fastscan_iceberg::{Error, FileKind, KeepReason, Progress};
+use iceberg::Catalog;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -126,6 +127,8 @@ async fn a_damaged_manifest_or_list_is_named_and_stops_the_purge() {
         let lake = Lake::with(&["events"]).await;
         let is_victim = if hits_manifest { is_manifest } else { is_manifest_list };
         let victim = lake.files_where(is_victim).await.remove(0);
+        let table = lake.catalog.load_table(&ident("events")).await.unwrap();
+        let last_list = table.metadata().current_snapshot().unwrap().manifest_list();
         match damage(&lake.get(&victim).await) {
             Some(bytes) => lake.put(&victim, bytes).await,
             None => lake.remove(&victim).await,
@@ -141,9 +144,14 @@ async fn a_damaged_manifest_or_list_is_named_and_stops_the_purge() {
         assert_eq!(report.skipped.len(), 1);
         assert_eq!(report.skipped[0].subject, victim);
         assert_eq!(lake.tables().await, [""; 0]);
-        // Only the file that the damaged manifest named can be left.
-        assert_eq!(lake.files_where(|file| !is_data(file)).await, [""; 0]);
-        assert!(lake.files().await.len() <= 1);
+        // What only the damaged file led to is left. Later lists repeat the manifests of earlier ones.
+        let is_last_list = victim == last_list;
+        assert_eq!(lake.files_where(is_manifest).await.len(), usize::from(is_last_list));
+        assert_eq!(
+            lake.files_where(is_data).await.len(),
+            usize::from(hits_manifest || is_last_list)
+        );
+        assert_eq!(lake.files_where(|file| !is_data(file) && !is_manifest(file)).await, [""; 0]);
     }
 }
 

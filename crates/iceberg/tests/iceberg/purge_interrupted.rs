@@ -100,30 +100,57 @@ async fn storage_out_of_reach_is_not_taken_for_a_finished_purge() {
 }
 
 #[tokio::test]
-async fn finishing_spares_a_new_table_of_the_same_name() {
+async fn an_outage_at_the_last_step_leaves_no_file_behind() {
     let lake = Lake::with(&["events"]).await;
-    let purge = lake.purge("events");
-    assert!(lake.store.switch().kill_after(3, purge.run()).await.is_none());
-    // The new table has the same location, and adopts one of the files left there.
-    let adopted = lake.files_where(is_data).await.remove(0);
-    lake.load_files("v1").await;
-    let manifests = lake.files_where(|file| file.contains("/v1/") && is_manifest(file));
-    let manifest = manifests.await.remove(0);
-    lake.edit_avro(&manifest, |entry| entry["file_path"] = adopted.as_str().into()).await;
-    lake.edit_metadata(latest("v1"), |m| m["location"] = location_of("events").into()).await;
-    lake.register("events", latest("v1")).await;
-    let needed = lake.files_where(|file| file.contains("/v1/") || file == adopted);
-    let needed = needed.await;
+    let (purge, files) = (lake.purge("events"), lake.files().await.len());
+    assert!(lake.store.switch().kill_after(files + 1, purge.run()).await.is_none());
+    assert_eq!(lake.tables().await, ["events__fastscan_purged"]);
 
-    let plan = purge.plan().await.unwrap();
-    assert!(plan.is_resumed() && plan.has_successor());
-    let report = purge.execute(plan).await.unwrap();
+    lake.store.reject_reads(true);
+    assert_mentions(purge.run().await.unwrap_err(), &["unavailable"]);
 
-    assert_eq!(report.kept[0].keep_reason(), Some(KeepReason::OtherTable));
-    assert_eq!(lake.files().await, needed);
-    assert_eq!(lake.tables().await, ["events"]);
-    let by_interim_name = lake.purge("events__fastscan_purging").run().await;
-    assert!(matches!(by_interim_name, Err(Error::TableNotFound { .. })));
+    lake.store.reject_reads(false);
+    assert!(purge.run().await.unwrap().is_complete());
+    lake.assert_empty().await;
+}
+
+#[tokio::test]
+async fn finishing_spares_a_new_table_of_the_same_name() {
+    for planned in ["before it exists", "before it adopts", "last"] {
+        let lake = Lake::with(&["events"]).await;
+        let purge = lake.purge("events");
+        assert!(lake.store.switch().kill_after(3, purge.run()).await.is_none());
+        let before_it_exists = purge.plan().await.unwrap();
+        // The new table has the same location, and adopts one of the files left there.
+        let adopted = lake.files_where(is_data).await.remove(0);
+        lake.load_files("v1").await;
+        lake.edit_metadata(latest("v1"), |m| m["location"] = location_of("events").into()).await;
+        let earlier = latest("v1").replace(".metadata.json", "-earlier.metadata.json");
+        lake.put(&earlier, lake.get(latest("v1")).await).await;
+        lake.register("events", &earlier).await;
+        let before_it_adopts = purge.plan().await.unwrap();
+        let manifests = lake.files_where(|file| file.contains("/v1/") && is_manifest(file));
+        let manifest = manifests.await.remove(0);
+        lake.edit_avro(&manifest, |entry| entry["file_path"] = adopted.as_str().into()).await;
+        lake.register("events", latest("v1")).await;
+        let needed = lake.files_where(|file| file.contains("/v1/") || file == adopted);
+        let needed = needed.await;
+
+        let plan = match planned {
+            "before it exists" => before_it_exists,
+            "before it adopts" => before_it_adopts,
+            _ => purge.plan().await.unwrap(),
+        };
+        assert!(plan.is_resumed());
+        assert_eq!(purge.is_current(&plan).await.unwrap(), planned == "last");
+        let report = purge.execute(plan).await.unwrap();
+
+        assert_eq!(report.kept[0].keep_reason(), Some(KeepReason::OtherTable));
+        assert_eq!(lake.files().await, needed, "planned {planned}");
+        assert_eq!(lake.tables().await, ["events"]);
+        let by_interim_name = lake.purge("events__fastscan_purging").run().await;
+        assert!(matches!(by_interim_name, Err(Error::TableNotFound { .. })));
+    }
 }
 
 #[tokio::test]

@@ -87,6 +87,12 @@ async fn purging_a_copy_keeps_the_files_of_the_original() {
     assert_eq!(report.kept.len(), 21);
     let is_copied = |reason| reason == Some(KeepReason::CopiedTable);
     assert!(report.kept.iter().all(|file| is_copied(file.keep_reason())));
+
+    lake.register("copy", &copy).await;
+    let purge = lake.purge("copy").delete_outside_location(true);
+    assert!(purge.run().await.unwrap().kept.is_empty());
+    // The copy's log does not name the file that it was copied from.
+    assert_eq!(lake.files().await, [latest("events")]);
 }
 
 #[tokio::test]
@@ -210,14 +216,28 @@ async fn a_namespace_that_the_catalog_cannot_list_is_not_overlooked() {
 }
 
 #[tokio::test]
-async fn sharing_that_begins_after_planning_is_caught_on_request() {
+async fn a_table_that_is_listed_but_not_found_is_not_overlooked() {
+    for (times, cause) in [(1, "same UUID"), (usize::MAX, "no such table")] {
+        let lake = Lake::with(&["events"]).await;
+        lake.register("twin", latest("events")).await;
+        *lake.catalog.denied.lock() = Some((ident("twin"), times));
+
+        assert_mentions(lake.purge("events").plan().await.unwrap_err(), &["db.twin", cause]);
+    }
+}
+
+#[tokio::test]
+async fn sharing_that_begins_after_planning_is_caught() {
     let lake = Lake::with(&["events"]).await;
     let purge = lake.purge("events");
     let plan = purge.plan().await.unwrap();
-    assert!(purge.is_current(&plan).await.unwrap());
 
     lake.register("twin", latest("events")).await;
 
-    let error = purge.is_current(&plan).await.unwrap_err();
-    assert!(matches!(error, Error::Shared { other, .. } if other == "db.twin"));
+    let error = purge.execute(plan).await.unwrap_err();
+    assert!(
+        matches!(error, Error::Shared { table, other, .. } if table == "db.events" && other == "db.twin")
+    );
+    lake.assert_nothing_deleted();
+    assert_eq!(lake.tables().await, ["events", "twin"]);
 }

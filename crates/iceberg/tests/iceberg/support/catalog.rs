@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use iceberg::table::Table;
 use iceberg::{Catalog, Namespace, NamespaceIdent, Result, TableCommit, TableCreation, TableIdent};
 use iceberg_catalog_sql::SqlCatalog;
+use parking_lot::Mutex;
 
 use super::store::KillSwitch;
 
@@ -16,11 +17,13 @@ type Properties = HashMap<String, String>;
 pub struct WatchedCatalog {
     inner: SqlCatalog,
     switch: Arc<KillSwitch>,
+    /// A table that is listed, yet not found this many times when it is loaded.
+    pub denied: Mutex<Option<(TableIdent, usize)>>,
 }
 
 impl WatchedCatalog {
     pub fn new(inner: SqlCatalog, switch: Arc<KillSwitch>) -> Self {
-        Self { inner, switch }
+        Self { inner, switch, denied: Mutex::default() }
     }
 }
 
@@ -69,6 +72,10 @@ impl Catalog for WatchedCatalog {
     }
 
     async fn load_table(&self, table: &TableIdent) -> Result<Table> {
+        if let Some((_, times @ 1..)) = self.denied.lock().as_mut().filter(|d| d.0 == *table) {
+            *times -= 1;
+            return Err(iceberg::Error::new(iceberg::ErrorKind::TableNotFound, "no such table"));
+        }
         self.inner.load_table(table).await
     }
 

@@ -54,6 +54,7 @@ struct State {
     deleted: Vec<String>,
     protected: HashSet<Path>,
     rejects_requests: bool,
+    rejects_reads: bool,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -94,6 +95,10 @@ impl WatchedStore {
         self.state.lock().rejects_requests = reject;
     }
 
+    pub fn reject_reads(&self, reject: bool) {
+        self.state.lock().rejects_reads = reject;
+    }
+
     async fn delete_one(self, path: Path) -> Result<Path> {
         self.switch.before_change().await;
         if self.state.lock().protected.contains(&path) {
@@ -120,6 +125,9 @@ impl fmt::Display for WatchedStore {
 #[async_trait]
 impl ObjectStore for WatchedStore {
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        if self.state.lock().rejects_reads {
+            return Err(failure("service unavailable"));
+        }
         if !options.head {
             self.state.lock().reads.push(format!("{BUCKET}/{path}"));
         }
