@@ -27,7 +27,9 @@
 pub mod distributed;
 
 use datafusion::execution::SessionStateBuilder;
-pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, RowFilterMode};
+pub use datafusion_fastscan_common::{
+    AccessTree, ColumnPath, FastscanOptions, ResolvedAccess, RowFilterMode,
+};
 #[cfg(feature = "footer")]
 pub use datafusion_fastscan_footer::{self as footer, FooterCache, FooterExt};
 #[cfg(feature = "iceberg")]

@@ -39,7 +39,9 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion_fastscan_common::session;
-pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, RowFilterMode};
+pub use datafusion_fastscan_common::{
+    AccessTree, ColumnPath, FastscanOptions, ResolvedAccess, RowFilterMode,
+};
 use datafusion_fastscan_footer::FooterExt;
 
 pub use crate::direct::{LeafProjection, row_filter};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -43,6 +44,7 @@ impl Catalog {
 impl StatisticsSource for Catalog {
     async fn file_statistics(
         &self,
+        _: &dyn Session,
         files: &[ObjectMeta],
         requests: &[StatisticsRequest],
     ) -> Result<Vec<Vec<StatisticsValue>>> {

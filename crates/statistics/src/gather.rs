@@ -123,7 +123,7 @@ impl<'a> View<'a> {
         requests.extend(columns.iter().flat_map(|(path, _)| wanted.columns[path].requests(path)));
         let metas: Vec<_> =
             selected.iter().map(|f| self.snapshot.files[*f as usize].meta().clone()).collect();
-        let answers = source.file_statistics(&metas, &requests).await?;
+        let answers = source.file_statistics(self.files.session, &metas, &requests).await?;
         if answers.len() != metas.len() || answers.iter().any(|file| file.len() != requests.len()) {
             return exec_err!(
                 "The statistics source must give one answer for each file and request"

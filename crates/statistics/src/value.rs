@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use async_trait::async_trait;
+use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue};
 use object_store::ObjectMeta;
@@ -73,6 +74,7 @@ pub trait StatisticsSource: Debug + Send + Sync {
     /// column, giving both as exact promises that the file holds no NaN.
     async fn file_statistics(
         &self,
+        session: &dyn Session,
         files: &[ObjectMeta],
         requests: &[StatisticsRequest],
     ) -> Result<Vec<Vec<StatisticsValue>>>;

@@ -5,6 +5,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::catalog::Session;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_fastscan_statistics::{
     ColumnPath, StatisticsRequest, StatisticsSource, StatisticsValue,
@@ -54,6 +55,7 @@ impl ManifestStatistics {
 impl StatisticsSource for ManifestStatistics {
     async fn file_statistics(
         &self,
+        _: &dyn Session,
         files: &[ObjectMeta],
         requests: &[StatisticsRequest],
     ) -> Result<Vec<Vec<StatisticsValue>>> {

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::statistics::{StatisticsRequest, StatisticsSource, StatisticsValue};
@@ -17,6 +18,7 @@ struct Catalog;
 impl StatisticsSource for Catalog {
     async fn file_statistics(
         &self,
+        _: &dyn Session,
         files: &[ObjectMeta],
         requests: &[StatisticsRequest],
     ) -> Result<Vec<Vec<StatisticsValue>>> {
@@ -42,6 +44,7 @@ struct Mute;
 impl StatisticsSource for Mute {
     async fn file_statistics(
         &self,
+        _: &dyn Session,
         _: &[ObjectMeta],
         _: &[StatisticsRequest],
     ) -> Result<Vec<Vec<StatisticsValue>>> {
