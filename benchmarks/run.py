@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import engines
+import new_process
 import report
 import rows
 from engines import ENGINES, Job
@@ -82,7 +83,7 @@ def programs(release: Path) -> dict[str, list[str]]:
 
 
 def main() -> None:
-    all_suites = [*SUITES, *programs(TARGET)]
+    all_suites = [*SUITES, "index", *programs(TARGET)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=all_suites, help=f"any of {', '.join(all_suites)}; default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the queries with such a name")
@@ -118,6 +119,9 @@ def main() -> None:
                     {"suite": suite, "name": case.name, "rivals": case.rivals, "samples": samples}
                 )
                 print(file=sys.stderr)
+        elif suite == "index":
+            print(suite, file=sys.stderr)
+            results["programs"][suite] = new_process.compare(args.release / "fastscan", data)
         else:
             print(suite, file=sys.stderr)
             done = subprocess.run(

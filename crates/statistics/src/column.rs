@@ -61,6 +61,12 @@ impl FileColumn {
         }
     }
 
+    /// A column without sums. Each file has its counts, and whether each of its bounds is exact.
+    pub fn from_bounds(bounds: Bounds, files: impl Iterator<Item = (Counts, [bool; 2])>) -> Self {
+        let entries = files.map(|(counts, exact)| Entry { counts, known: true, exact }).collect();
+        Self { bounds, entries, sums: Vec::new() }
+    }
+
     pub fn is_known(&self, file: usize) -> bool {
         self.entries[file].known
     }

@@ -25,6 +25,7 @@ use datafusion_fastscan_footer::internal::{FileId, blocking, file_schemas, table
 
 use self::fingerprint::Fingerprint;
 use self::folder::Folder;
+use self::part::Part;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
 use crate::column::exact;
 use crate::footers::put_facts;
@@ -118,13 +119,33 @@ impl TableIndex {
                 }
             }
             for column in &columns {
-                let mut rows = index.load(index.column_key(&column.0), &ColumnRecords(&column.1));
-                let found = |(file, print): &(usize, _)| Some((*file, rows.remove(print)?));
-                put_facts(&mut learnt, column, files.iter().filter_map(found));
+                index.restore_column(&mut learnt, column, &files)?;
             }
-            learnt
+            Ok(learnt)
         })
-        .await
+        .await?
+    }
+
+    fn restore_column(
+        &self,
+        learnt: &mut Learnt,
+        column: &TypedPath,
+        files: &[(usize, Fingerprint)],
+    ) -> Result<()> {
+        let decode = |part: &Part| ColumnRecords(&column.1).decode_whole(part);
+        let Some((stored, rows)) = self.folder.read(self.column_key(&column.0), decode) else {
+            return Ok(());
+        };
+        let found = files.iter().filter_map(|(file, print)| Some((*file, *rows.get(print)?)));
+        if learnt.columns.contains_key(column) {
+            let facts = found.filter_map(|(file, row)| Some((file, stored.facts(row as usize)?)));
+            put_facts(learnt, column, facts);
+        } else {
+            let mut positions = vec![None; learnt.files.len()];
+            found.for_each(|(file, row)| positions[file] = Some(row));
+            learnt.columns.insert(column.clone(), Arc::new(stored.take(&positions.into())?));
+        }
+        Ok(())
     }
 
     /// Keeps what the footers of the `read` files have just said about `columns`.

@@ -14,7 +14,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
 use crate::cache::{Caches, ListingKey};
-use crate::local;
+use crate::local::{self, LocalFile};
 use crate::snapshot::Snapshot;
 
 /// How often planning starts over because a file changed under it.
@@ -108,7 +108,7 @@ impl<'a> Files<'a> {
             }
             (Location::Listed { urls, .. }, _) => {
                 for url in urls {
-                    files.append(&mut self.list(url, previous.map(AsRef::as_ref)).await?);
+                    files.append(&mut self.list(url, previous).await?);
                 }
             }
         }
@@ -130,14 +130,14 @@ impl<'a> Files<'a> {
     async fn list(
         &self,
         url: &ListingTableUrl,
-        previous: Option<&Snapshot>,
+        previous: Option<&Arc<Snapshot>>,
     ) -> Result<Vec<Arc<FileId>>> {
         let root: Path =
             url.prefix().parts().chain(self.key.prefix.iter().flat_map(Path::parts)).collect();
         let store = self.store.inner();
         let has_ttl = self.session.runtime_env().cache_manager.get_list_files_cache_ttl().is_some();
         // DataFusion infers the schema of the next `read_parquet` from its cached listing.
-        if !has_ttl || previous.is_some_and(Snapshot::is_outdated) {
+        if !has_ttl || previous.is_some_and(|previous| previous.is_outdated()) {
             self.forget_stock_listing();
         }
         let listing = if has_ttl {
@@ -156,7 +156,7 @@ impl<'a> Files<'a> {
         };
         let mut files = Vec::new();
         for meta in listing.try_collect::<Vec<_>>().await? {
-            if meta.size == 0 || !self.belongs(url, &meta.location) {
+            if meta.size == 0 || !belongs(url, &self.key, &meta.location) {
                 continue;
             }
             let known =
@@ -187,50 +187,19 @@ impl<'a> Files<'a> {
         url: &ListingTableUrl,
         path: std::path::PathBuf,
         root: Path,
-        previous: Option<&Snapshot>,
+        previous: Option<&Arc<Snapshot>>,
     ) -> Result<Vec<Arc<FileId>>> {
-        let (keep_hidden, threads) = (names_hidden(url), self.session.config().target_partitions());
+        let (url, key, store) = (url.clone(), self.key.clone(), Arc::clone(&self.store));
+        let (previous, threads) = (previous.cloned(), self.session.config().target_partitions());
         let listed = blocking(move || {
-            let listed = local::list(path, root.as_ref(), keep_hidden, threads)?;
+            let identify = |batch| identify_local(batch, &url, &key, &store, previous.as_deref());
+            let files = local::list(path, root.as_ref(), names_hidden(&url), threads, &identify)?;
             let now = SystemTime::now();
-            if let Some(pause) =
-                listed.iter().filter_map(|(_, version)| version.settling_time(now)).max()
-            {
-                std::thread::sleep(pause);
-            }
-            Ok::<_, datafusion::common::DataFusionError>(listed)
+            let pauses = files.iter().filter_map(|file| file.local_version()?.settling_time(now));
+            pauses.max().into_iter().for_each(std::thread::sleep);
+            Ok(files)
         });
-        let listed = listed.await??;
-        let mut known = previous.iter().flat_map(|previous| &previous.files).peekable();
-        let mut files = Vec::new();
-        for (location, version) in listed {
-            while known.next_if(|old| old.meta().location.as_ref() < location.as_str()).is_some() {}
-            let unchanged = |old: &&Arc<FileId>| {
-                old.local_version() == Some(&version)
-                    && old.meta().location.as_ref() == location
-                    && !old.is_outdated()
-            };
-            if let Some(old) = known.next_if(unchanged) {
-                files.push(Arc::clone(old));
-            } else if version.size() > 0 && location.ends_with(&self.key.extension) {
-                let invalid =
-                    |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
-                let location = Path::parse(&location).map_err(invalid)?;
-                if self.belongs(url, &location) {
-                    files.push(self.store.local_id(location, version));
-                }
-            }
-        }
-        Ok(files)
-    }
-
-    fn belongs(&self, url: &ListingTableUrl, location: &Path) -> bool {
-        let below: Vec<_> = url.strip_prefix(location).into_iter().flatten().collect();
-        let hidden =
-            below.iter().rev().enumerate().any(|(height, name)| is_hidden(name, height > 0));
-        location.as_ref().ends_with(&self.key.extension)
-            && url.contains(location, self.key.ignore_subfolders)
-            && (!hidden || names_hidden(url))
+        listed.await?
     }
 
     fn forget_stock_listing(&self) {
@@ -243,6 +212,48 @@ impl<'a> Files<'a> {
             }
         }
     }
+}
+
+/// The ids of the table's files in `batch`. Those that did not change keep theirs from `previous`.
+fn identify_local(
+    batch: Vec<LocalFile>,
+    url: &ListingTableUrl,
+    key: &ListingKey,
+    store: &FileStore,
+    previous: Option<&Snapshot>,
+) -> Result<Vec<Arc<FileId>>> {
+    let (mut files, mut next) = (Vec::with_capacity(batch.len()), 0);
+    for (location, version) in batch {
+        let known = previous.and_then(|previous| {
+            // The files of a small folder follow one another, which saves the search.
+            let follows = previous.files.get(next).map(|old| old.meta().location.as_ref());
+            let position =
+                if follows == Some(&location) { next } else { previous.position(&location)? };
+            next = position + 1;
+            Some(&previous.files[position])
+        });
+        match known.filter(|old| old.local_version() == Some(&version) && !old.is_outdated()) {
+            Some(old) => files.push(Arc::clone(old)),
+            None if version.size() > 0 && location.ends_with(&key.extension) => {
+                let invalid =
+                    |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
+                let location = Path::parse(&location).map_err(invalid)?;
+                if belongs(url, key, &location) {
+                    files.push(store.local_id(location, version));
+                }
+            }
+            None => {}
+        }
+    }
+    Ok(files)
+}
+
+fn belongs(url: &ListingTableUrl, key: &ListingKey, location: &Path) -> bool {
+    let below: Vec<_> = url.strip_prefix(location).into_iter().flatten().collect();
+    let hidden = below.iter().rev().enumerate().any(|(height, name)| is_hidden(name, height > 0));
+    location.as_ref().ends_with(&key.extension)
+        && url.contains(location, key.ignore_subfolders)
+        && (!hidden || names_hidden(url))
 }
 
 /// Whether the user's own pattern asks for hidden names, as `_part*.parquet` does.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
-use datafusion_fastscan_footer::internal::{LocalVersion, is_hidden};
+use datafusion_fastscan_footer::internal::{FileId, LocalVersion, is_hidden};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The entries that one job examines. Starting a thread costs about as much.
@@ -18,6 +18,8 @@ const MAX_THREADS: usize = 16;
 
 /// A file's path in its store, and its version.
 pub(crate) type LocalFile = (String, LocalVersion);
+/// Turns a batch of files, in order of path, into the ids of those that are wanted.
+pub(crate) type Identify<'a> = dyn Fn(Vec<LocalFile>) -> Result<Vec<Arc<FileId>>> + Sync + 'a;
 
 struct Folder {
     path: PathBuf,
@@ -36,14 +38,15 @@ enum Job {
 struct Progress {
     jobs: Vec<Job>,
     running: usize,
-    files: Vec<Vec<LocalFile>>,
+    files: Vec<Vec<Arc<FileId>>>,
     failure: Option<datafusion::common::DataFusionError>,
 }
 
-struct Walk {
+struct Walk<'a> {
     progress: Mutex<Progress>,
     changed: Condvar,
     keep_hidden: bool,
+    identify: &'a Identify<'a>,
 }
 
 /// The files at or under `path`, whose path in the store is `location`, in order of path.
@@ -52,18 +55,19 @@ pub(crate) fn list(
     location: &str,
     keep_hidden: bool,
     threads: usize,
-) -> Result<Vec<LocalFile>> {
+    identify: &Identify<'_>,
+) -> Result<Vec<Arc<FileId>>> {
     match if_present(fs::metadata(&path), &path)? {
         None => return Ok(Vec::new()),
         Some(metadata) if !metadata.is_dir() => {
-            return Ok(vec![(location.to_owned(), LocalVersion::of(&metadata))]);
+            return identify(vec![(location.to_owned(), LocalVersion::of(&metadata))]);
         }
         Some(_) => {}
     }
     let location = if location.is_empty() { String::new() } else { format!("{location}/") };
     let jobs = vec![Job::Read(Folder { path, location, links: Vec::new() })];
     let progress = Mutex::new(Progress { jobs, ..Progress::default() });
-    let walk = Walk { progress, changed: Condvar::new(), keep_hidden };
+    let walk = Walk { progress, changed: Condvar::new(), keep_hidden, identify };
     std::thread::scope(|scope| {
         let mut helpers = threads.min(MAX_THREADS).saturating_sub(1);
         walk.work(&mut |waiting| {
@@ -77,14 +81,15 @@ pub(crate) fn list(
     let Progress { mut files, failure, .. } = walk.progress.into_inner();
     failure.map_or(Ok(()), Err)?;
     // Sorted batches in about the right order make the merge sort below nearly linear.
-    files
-        .sort_unstable_by(|a, b| a.first().map(|file| &file.0).cmp(&b.first().map(|file| &file.0)));
+    let by_path = |a: &Arc<FileId>, b: &Arc<FileId>| a.meta().location.cmp(&b.meta().location);
+    files.retain(|batch| !batch.is_empty());
+    files.sort_unstable_by(|a, b| by_path(&a[0], &b[0]));
     let mut files: Vec<_> = files.into_iter().flatten().collect();
-    files.sort_by(|a, b| a.0.cmp(&b.0));
+    files.sort_by(by_path);
     Ok(files)
 }
 
-impl Walk {
+impl Walk<'_> {
     /// Runs jobs until none is left. `before_job` is told how many are waiting.
     fn work(&self, before_job: &mut dyn FnMut(usize)) {
         let mut progress = self.progress.lock();
@@ -95,20 +100,22 @@ impl Walk {
                 continue;
             };
             progress.running += 1;
-            let (waiting, mut jobs, mut files) = (progress.jobs.len(), Vec::new(), Vec::new());
+            let (waiting, mut jobs) = (progress.jobs.len(), Vec::new());
             let done = MutexGuard::unlocked(&mut progress, || {
                 before_job(waiting);
-                self.run(job, &mut jobs, &mut files)
+                self.run(job, &mut jobs)
             });
             progress.running -= 1;
             progress.jobs.append(&mut jobs);
-            progress.files.push(files);
-            progress.failure = progress.failure.take().or(done.err());
+            match done {
+                Ok(files) => progress.files.push(files),
+                Err(failure) => drop(progress.failure.get_or_insert(failure)),
+            }
             self.changed.notify_all();
         }
     }
 
-    fn run(&self, job: Job, jobs: &mut Vec<Job>, files: &mut Vec<LocalFile>) -> Result<()> {
+    fn run(&self, job: Job, jobs: &mut Vec<Job>) -> Result<Vec<Arc<FileId>>> {
         let (folder, entries) = match job {
             Job::Examine(folder, entries) => (folder, entries),
             Job::Read(folder) => {
@@ -125,10 +132,10 @@ impl Walk {
                 (folder, entries)
             }
         };
-        files.reserve(entries.len());
-        entries.iter().try_for_each(|entry| self.examine(&folder, entry, jobs, files))?;
+        let mut files = Vec::with_capacity(entries.len());
+        entries.iter().try_for_each(|entry| self.examine(&folder, entry, jobs, &mut files))?;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(())
+        (self.identify)(files)
     }
 
     fn examine(

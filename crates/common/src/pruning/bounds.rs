@@ -1,5 +1,6 @@
 //! What is known about a column in one container, and in many.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -143,16 +144,23 @@ impl Bounds {
         data_type: &DataType,
         summaries: impl ExactSizeIterator<Item = &'a Summary> + Clone,
     ) -> Self {
-        let nulls = summaries.clone().map(|summary| match summary.all_null {
+        let min = bound_array(data_type, summaries.clone().map(|summary| summary.min.as_ref()));
+        let max = bound_array(data_type, summaries.clone().map(|summary| summary.max.as_ref()));
+        Self::from_arrays(min, max, summaries)
+    }
+
+    /// Bounds that are arrays already. `summaries` supply all but the minimum and the maximum.
+    pub fn from_arrays(
+        min: ArrayRef,
+        max: ArrayRef,
+        summaries: impl Iterator<Item = impl Borrow<Summary>> + Clone,
+    ) -> Self {
+        let nulls = summaries.clone().map(|summary| match summary.borrow().all_null {
             true => Some(ALL_NULL),
-            false => summary.null_count.map(|count| count.min(1)),
+            false => summary.borrow().null_count.map(|count| count.min(1)),
         });
-        Self {
-            min: bound_array(data_type, summaries.clone().map(|summary| summary.min.as_ref())),
-            max: bound_array(data_type, summaries.clone().map(|summary| summary.max.as_ref())),
-            nulls: nulls.collect(),
-            may_hold_nan: summaries.map(|summary| !summary.nan_free).collect(),
-        }
+        let may_hold_nan = summaries.map(|summary| !summary.borrow().nan_free).collect();
+        Self { min, max, nulls: nulls.collect(), may_hold_nan }
     }
 
     /// The bounds of the containers at `indices`. A NULL index gives unknown bounds.

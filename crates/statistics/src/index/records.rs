@@ -10,13 +10,12 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::ScalarValue;
 use datafusion::common::stats::Precision;
 use datafusion_fastscan_common::pruning::{Bounds, Summary};
 
 use super::fingerprint::Fingerprint;
 use super::part::{Fault, Part};
-use crate::column::{Counts, Facts};
+use crate::column::{Counts, Facts, FileColumn};
 use crate::snapshot::{FileFacts, SortKey};
 
 /// What a part knows about each version of a file.
@@ -129,8 +128,20 @@ impl Records for ColumnRecords<'_> {
     }
 
     fn decode(&self, part: &Part) -> Result<Rows<Facts>, Fault> {
+        let column = self.decode_column(part)?;
+        read_rows(part, |row| Ok(column.facts(row).unwrap_or_default()))
+    }
+}
+
+impl ColumnRecords<'_> {
+    /// The part's rows as one column, and the row of each file.
+    pub fn decode_whole(&self, part: &Part) -> Result<(FileColumn, Rows<u32>), Fault> {
+        Ok((self.decode_column(part)?, read_rows(part, |row| Ok(row as u32))?))
+    }
+
+    fn decode_column(&self, part: &Part) -> Result<FileColumn, Fault> {
         let bounds = |name| match part.rows.column_by_name(name) {
-            Some(bounds) if bounds.data_type() == self.0 => Ok(bounds),
+            Some(bounds) if bounds.data_type() == self.0 => Ok(Arc::clone(bounds)),
             Some(_) => Err(Fault::Unsuitable),
             None => Err(lacks(name)),
         };
@@ -140,27 +151,22 @@ impl Records for ColumnRecords<'_> {
         let (all_null, nan_free) = (flags("all_null")?, flags("nan_free")?);
         let (nulls, distinct) = (column::<UInt64Array>(part, "nulls")?, column(part, "distinct")?);
         let (bytes, bytes_exact) = (column(part, "bytes")?, flags("bytes_exact")?);
-        read_rows(part, |row| {
-            let bound = |bounds: &ArrayRef| {
-                let value = bounds.is_valid(row).then(|| ScalarValue::try_from_array(bounds, row));
-                value.transpose().map_err(Fault::damaged)
-            };
-            let summary = Summary {
-                min: bound(min)?,
-                max: bound(max)?,
-                min_exact: min_exact.value(row),
-                max_exact: max_exact.value(row),
-                null_count: nulls.is_valid(row).then(|| nulls.value(row)),
-                all_null: all_null.value(row),
-                nan_free: nan_free.value(row),
-            };
+        let rows = 0..part.rows.num_rows();
+        let summaries = rows.clone().map(|row| Summary {
+            null_count: nulls.is_valid(row).then(|| nulls.value(row)),
+            all_null: all_null.value(row),
+            nan_free: nan_free.value(row),
+            ..Summary::default()
+        });
+        let files = rows.map(|row| {
             let counts = Counts {
                 nulls: count(nulls, row, true),
                 distinct: count(distinct, row, false),
                 bytes: count(bytes, row, bytes_exact.value(row)),
             };
-            Ok(Facts { summary, counts, sum: Precision::Absent })
-        })
+            (counts, [min_exact.value(row), max_exact.value(row)])
+        });
+        Ok(FileColumn::from_bounds(Bounds::from_arrays(min, max, summaries), files))
     }
 }
 
