@@ -1,4 +1,6 @@
-//! Runs the examples in the README and the manual as doctests.
+//! What the test programs share. The examples in the README and the manual run as its doctests.
+
+pub mod files;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -19,3 +21,7 @@ mod options {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/statistics.md")]
 mod statistics {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/uring.md")]
+mod uring {}

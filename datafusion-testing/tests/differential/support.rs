@@ -8,14 +8,13 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionStateBuilder;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion_fastscan::{
     FastscanExt, FooterCache, FooterExt, NestedExt, StatisticsCache, StatisticsExt,
 };
+pub use datafusion_fastscan_testing::files::{encode, layout};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Plugins {
@@ -62,21 +61,6 @@ pub fn oracle(rows: RecordBatch) -> SessionContext {
     let context = SessionContext::new_with_config(config);
     context.register_batch("t", rows).unwrap();
     context
-}
-
-/// Row groups of `group` rows, in pages of `page` rows.
-pub fn layout(group: usize, page: usize) -> WriterPropertiesBuilder {
-    WriterProperties::builder()
-        .set_max_row_group_row_count(Some(group))
-        .set_data_page_row_count_limit(page)
-        .set_write_batch_size(page)
-}
-
-pub fn encode(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<u8> {
-    let mut writer =
-        ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build())).unwrap();
-    writer.write(rows).unwrap();
-    writer.into_inner().unwrap()
 }
 
 pub fn create_statement(location: impl std::fmt::Display) -> String {

@@ -6,11 +6,11 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionStateBuilder;
-use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::MetricValue;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
+pub use datafusion_fastscan_testing::files::{encode, layout};
 use tempfile::TempDir;
 
 pub fn session(install: impl FnOnce(SessionStateBuilder) -> SessionStateBuilder) -> SessionContext {
@@ -35,21 +35,6 @@ pub fn wide(width: i64, rows: std::ops::Range<i64>) -> RecordBatch {
         (0..width).map(|n| (format!("c{n}"), ints(rows.clone().map(|row| row + 1000 * n)))),
     )
     .unwrap()
-}
-
-/// Row groups of `group` rows, in pages of `page` rows.
-pub fn layout(group: usize, page: usize) -> WriterPropertiesBuilder {
-    WriterProperties::builder()
-        .set_max_row_group_row_count(Some(group))
-        .set_data_page_row_count_limit(page)
-        .set_write_batch_size(page)
-}
-
-pub fn encode(rows: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<u8> {
-    let mut writer =
-        ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build())).unwrap();
-    writer.write(rows).unwrap();
-    writer.into_inner().unwrap()
 }
 
 pub struct Folder(TempDir);
