@@ -7,11 +7,10 @@ use bytes::Bytes;
 use object_store::Result;
 
 use super::blocking;
-use super::extent::Extent;
 use super::file::OpenFile;
 use super::inline::{self, Outcome};
 use super::plan::Plan;
-use super::ring::{Filling, LazyRing};
+use super::ring::LazyRing;
 use crate::UringOptions;
 use crate::counters::Counters;
 
@@ -27,12 +26,12 @@ impl Sources {
     }
 
     /// Reads what is cached, and hands the rest to the ring.
-    pub(super) async fn start(
+    pub(super) async fn read(
         &self,
         file: &Arc<OpenFile>,
         ranges: &[Range<u64>],
         counters: &Arc<Counters>,
-    ) -> Result<Fetch> {
+    ) -> Result<Vec<Bytes>> {
         let (plan, mut extents) = Plan::new(file, ranges)?;
         let outcome = if extents.is_empty() {
             Outcome::Full
@@ -41,49 +40,22 @@ impl Sources {
         } else {
             Outcome::Missed
         };
-        let state = match outcome {
-            Outcome::Full => State::Full(extents),
-            Outcome::Missed => match self.ring.get() {
-                Ok(ring) => State::OnRing(ring.fill(file, extents, counters)),
-                Err(_) => State::ForPool(extents),
-            },
+        let ring = match outcome {
+            Outcome::Full => return Ok(plan.cut(extents)),
+            Outcome::Missed => self.ring.get().ok(),
             // The ring would pass each read on to a kernel thread: two hops to the pool's one.
-            Outcome::Unsupported => State::ForPool(extents),
+            Outcome::Unsupported => None,
         };
-        Ok(Fetch { plan, state })
-    }
-}
-
-pub(super) struct Fetch {
-    plan: Plan,
-    state: State,
-}
-
-enum State {
-    Full(Vec<Extent>),
-    OnRing(Filling),
-    ForPool(Vec<Extent>),
-}
-
-impl Fetch {
-    pub(super) fn is_on_ring(&self) -> bool {
-        matches!(self.state, State::OnRing(_))
-    }
-
-    pub(super) async fn finish(
-        self,
-        file: &Arc<OpenFile>,
-        counters: &Counters,
-    ) -> Result<Vec<Bytes>> {
-        let extents = match self.state {
-            State::Full(extents) => extents,
-            State::OnRing(filling) => filling.await.map_err(|error| file.read_error(error))?,
-            State::ForPool(extents) => {
+        let extents = match ring {
+            Some(ring) => {
+                ring.fill(file, extents, counters).await.map_err(|error| file.read_error(error))?
+            }
+            None => {
                 counters.fallbacks.add(1);
                 let file = Arc::clone(file);
                 blocking::run(move || blocking::fill(&file, extents)).await?
             }
         };
-        Ok(self.plan.cut(extents))
+        Ok(plan.cut(extents))
     }
 }

@@ -124,8 +124,7 @@ impl Reader {
         let opening = self.opener.open(&self.paths, location, Pipes::Skip, counters);
         match opening.await? {
             Some(file) if file.metadata().is_file() => {
-                let fetch = self.sources.start(&file, ranges, counters).await?;
-                fetch.finish(&file, counters).await
+                self.sources.read(&file, ranges, counters).await
             }
             Some(_) => {
                 counters.fallbacks.add(1);
