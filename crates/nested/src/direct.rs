@@ -12,7 +12,7 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion_fastscan_common::AccessTree;
 
-use crate::read_plan::evaluate_mask;
+use crate::filter::evaluate_mask;
 use crate::slots::{Extractor, Slots};
 
 /// The part of one file that an [`AccessTree`] selects.

@@ -11,9 +11,10 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 
 use crate::decode::{Batches, Decoder};
+use crate::filter::Filter;
 use crate::opener::Scan;
 use crate::prune::{LeafPruner, group_bounds};
-use crate::read_plan::{Filter, ReadPlan};
+use crate::read_plan::ReadPlan;
 use crate::selection::{Part, Rows, Run};
 
 /// Row groups join a run until it holds this many rows or compressed bytes.

@@ -24,6 +24,7 @@ mod bloom;
 mod decode;
 mod direct;
 mod file_reader;
+mod filter;
 mod lift;
 mod opener;
 mod order;

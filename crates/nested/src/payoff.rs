@@ -12,6 +12,8 @@ const MAX_CLUSTERED_SHARE: f64 = 0.8;
 const MIN_CLUSTER_ROWS: usize = 64;
 /// The most runs that go by before a filter that did not pay is tried again.
 const MAX_PAUSE: u32 = 256;
+/// Looking a row up in a partitioned join's hash tables costs more than decoding a few columns.
+const MIN_SLOTS_FOR_PROBING: usize = 8;
 /// Filtering first costs a second request, which on a remote store must save this much.
 const MIN_REMOTE_BYTES: u64 = 1 << 20;
 
@@ -37,6 +39,11 @@ impl Payoff {
         let paused = *left > 0;
         *left = left.saturating_sub(1);
         !paused && (is_local || other_bytes() >= MIN_REMOTE_BYTES)
+    }
+
+    /// Whether a partitioned join's filter pays, if it can save decoding `other_slots`.
+    pub fn probing_pays(&self, other_slots: usize) -> bool {
+        self.mode == RowFilterMode::Always || other_slots >= MIN_SLOTS_FOR_PROBING
     }
 
     /// Whether it pays that `passed` of `rows` rows, in `ranges` stretches, pass.

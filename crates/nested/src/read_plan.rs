@@ -3,28 +3,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{and, prep_null_mask_filter};
-use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
-use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
-use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{
-    CastExpr, DynamicFilterPhysicalExpr, InListExpr, Literal, lit,
-};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
-use datafusion::physical_expr::{PhysicalExpr, conjunction_opt, split_conjunction};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, replace_columns_with_literals,
 };
-use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion_fastscan_common::pruning::{is_widening, ordered_operand, value_type};
+use datafusion_fastscan_common::pruning::{is_widening, ordered_operand};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_footer::internal::{Footer, Layout, coerce_int96};
 
 use crate::decode::Decoder;
+use crate::filter::Filter;
 use crate::opener::Scan;
 use crate::prune::LeafPruning;
 use crate::slots::Slots;
@@ -102,7 +97,8 @@ impl ReadPlan {
             pruning: predicate.map(|predicate| LeafPruning::new(predicate, &layout, &fields)),
             order_leaf: order_key
                 .and_then(|key| layout.leaf_of(&ordered_operand(&key, &fields)?.0)),
-            filter: filter.transpose()?.flatten(),
+            filter: (filter.transpose()?.flatten())
+                .map(|filter| filter.probing_partitions(scan.payoff.probing_pays(rest.len()))),
             all: decoder(&slots.paths)?,
             split: match first.is_empty() || rest.is_empty() {
                 true => None,
@@ -129,7 +125,11 @@ impl ReadPlan {
     }
 }
 
-fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub(crate) fn batch(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &options)?)
 }
@@ -150,103 +150,4 @@ fn coerce(scan: &Scan, layout: &Layout, schema: Schema) -> Result<Schema> {
     let schema =
         apply_file_schema_type_coercions(scan.table.file_schema(), &schema).unwrap_or(schema);
     coerce_int96(layout.parquet(), schema, &scan.options)
-}
-
-/// The scan's predicate, over the first slots.
-#[derive(Debug)]
-pub(crate) struct Filter {
-    whole: Expr,
-    schema: SchemaRef,
-    /// Whether a dynamic filter reads floats.
-    has_float_keys: bool,
-}
-
-impl Filter {
-    /// Unless the scan `must` apply it, an operator above does, and evaluating a volatile
-    /// conjunct here too would drop rows twice.
-    fn new(predicate: &Expr, must: bool, slots: &mut Slots<'_>) -> Result<Option<Self>> {
-        let conjuncts = split_conjunction(predicate).into_iter();
-        let kept =
-            conjuncts.filter(|conjunct| !is_true(conjunct) && (must || !is_volatile(conjunct)));
-        let Some(whole) = conjunction_opt(kept.cloned()) else {
-            return Ok(None);
-        };
-        let (whole, schema) = (slots.flatten(whole)?, slots.schema());
-        let has_float_keys = whole.exists(|node| Ok(float_keyed(node, &schema).is_some()))?;
-        Ok(Some(Self { whole, schema, has_float_keys }))
-    }
-
-    /// The predicate as it stands. A join takes the two zeros as equal, but the list of keys in
-    /// its filter does not. That list is left out, and the join drops the rows instead.
-    fn current(&self) -> Result<Expr> {
-        if !self.has_float_keys {
-            return Ok(Arc::clone(&self.whole));
-        }
-        let without_lists = Arc::clone(&self.whole).transform_up(|node| {
-            let Some(dynamic) = float_keyed(&node, &self.schema) else {
-                return Ok(Transformed::no(node));
-            };
-            let keys = dynamic.children();
-            let relaxed = dynamic.current()?.transform_down(|part| {
-                Ok(match part {
-                    // A list within a key is the query's own.
-                    key if keys.contains(&&key) => {
-                        Transformed::new(key, false, TreeNodeRecursion::Jump)
-                    }
-                    list if list.is::<InListExpr>() => Transformed::yes(lit(true)),
-                    other => Transformed::no(other),
-                })
-            });
-            Ok(Transformed::yes(relaxed?.data))
-        });
-        Ok(without_lists?.data)
-    }
-
-    /// Whether it is only dynamic filters that have not been given a condition yet.
-    pub fn passes_everything(&self) -> bool {
-        split_conjunction(&self.whole).into_iter().all(|conjunct| {
-            let dynamic = conjunct.downcast_ref::<DynamicFilterPhysicalExpr>();
-            dynamic.is_some_and(|dynamic| dynamic.current().is_ok_and(|now| is_true(&now)))
-        })
-    }
-
-    /// A batch of the filter's slots.
-    pub fn batch(&self, slots: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        batch(&self.schema, slots, rows)
-    }
-
-    /// Which rows of `slots` pass. The mask has no NULLs.
-    pub fn evaluate(&self, slots: &RecordBatch) -> Result<BooleanArray> {
-        let (rows, whole) = (slots.num_rows(), self.current()?);
-        if let Ok(value) = whole.evaluate(slots) {
-            return evaluate_mask(value, rows);
-        }
-        // An earlier conjunct may guard a later one, as in `x <> 0 AND 10 / x > 1`.
-        let mut mask = BooleanArray::from(vec![true; rows]);
-        for conjunct in split_conjunction(&whole) {
-            mask = and(&mask, &evaluate_mask(conjunct.evaluate_selection(slots, &mask)?, rows)?)?;
-        }
-        Ok(mask)
-    }
-}
-
-fn float_keyed<'a>(expr: &'a Expr, schema: &Schema) -> Option<&'a DynamicFilterPhysicalExpr> {
-    let may_hold_floats = |t: DataType| value_type(&t).is_floating() || t.is_nested();
-    let is_float = |key: &Expr| key.data_type(schema).is_ok_and(may_hold_floats);
-    let dynamic = expr.downcast_ref::<DynamicFilterPhysicalExpr>()?;
-    dynamic.children().into_iter().any(is_float).then_some(dynamic)
-}
-
-fn is_true(expr: &Expr) -> bool {
-    expr.downcast_ref::<Literal>()
-        .is_some_and(|literal| *literal.value() == ScalarValue::from(true))
-}
-
-/// A condition's result as a mask in which NULL is false.
-pub(crate) fn evaluate_mask(value: ColumnarValue, rows: usize) -> Result<BooleanArray> {
-    let value =
-        if value.data_type().is_null() { value.cast_to(&DataType::Boolean, None)? } else { value };
-    let array = value.into_array(rows)?;
-    let mask = as_boolean_array(&array)?;
-    Ok(if mask.null_count() > 0 { prep_null_mask_filter(mask) } else { mask.clone() })
 }

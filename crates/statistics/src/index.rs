@@ -21,9 +21,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
-use datafusion_fastscan_footer::internal::{FileId, blocking, file_schemas, table_schema};
+use datafusion_fastscan_footer::internal::{blocking, file_schemas, table_schema};
 
-use self::fingerprint::Fingerprint;
+pub(crate) use self::fingerprint::Fingerprint;
 use self::folder::Folder;
 use self::part::Part;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
@@ -71,8 +71,8 @@ impl TableIndex {
         let (index, ids) = (self.clone(), &self.snapshot.files);
         let stored = blocking(move || {
             let rows = index.load(key, &SchemaRecords);
-            let schema = |id: &Arc<FileId>| rows.get(&Fingerprint::of_file(id)?).cloned();
-            index.snapshot.files.iter().map(schema).collect::<Vec<_>>()
+            let schema = |print: &Option<Fingerprint>| rows.get(print.as_ref()?).cloned();
+            index.all_fingerprints().iter().map(schema).collect::<Vec<_>>()
         });
         let mut schemas = stored.await?;
 
@@ -83,7 +83,7 @@ impl TableIndex {
                 file_schemas(files.session, &files.caches.footers, &files.store, unknown, options);
             let mut fresh = Rows::default();
             for (file, read) in missing.into_iter().zip(read.await?) {
-                let print = Fingerprint::of_file(&ids[file]).filter(|_| !read.encrypted);
+                let print = self.all_fingerprints()[file].filter(|_| !read.encrypted);
                 fresh.extend(print.map(|print| (print, Arc::clone(&read.schema))));
                 schemas[file] = Some(read.schema);
             }
@@ -184,10 +184,15 @@ impl TableIndex {
         path.segments().iter().fold(self.table.text("column"), |key, name| key.text(name))
     }
 
+    fn all_fingerprints(&self) -> &[Option<Fingerprint>] {
+        let Snapshot { files, fingerprints, .. } = self.snapshot.as_ref();
+        fingerprints.get_or_init(|| files.iter().map(|id| Fingerprint::of_file(id)).collect())
+    }
+
     /// Those of `files` whose version can be told, each with its fingerprint.
     fn fingerprints(&self, files: Vec<u32>) -> Vec<(usize, Fingerprint)> {
-        let print = |file: usize| Some((file, Fingerprint::of_file(&self.snapshot.files[file])?));
-        files.into_iter().filter_map(|file| print(file as usize)).collect()
+        let all = self.all_fingerprints();
+        files.into_iter().filter_map(|file| Some((file as usize, all[file as usize]?))).collect()
     }
 
     fn load<R: Records>(&self, key: Fingerprint, records: &R) -> Rows<R::Row> {
@@ -205,9 +210,8 @@ impl TableIndex {
         if rows.len() == stored {
             return false;
         }
-        let files = &self.snapshot.files;
-        if rows.len() > files.len() {
-            let live: HashSet<_> = files.iter().filter_map(|id| Fingerprint::of_file(id)).collect();
+        if rows.len() > self.snapshot.files.len() {
+            let live: HashSet<_> = self.all_fingerprints().iter().flatten().collect();
             rows.retain(|file, _| live.contains(file));
         }
         self.folder.write(key, records.encode(&rows))

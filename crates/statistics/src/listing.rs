@@ -249,8 +249,8 @@ fn identify_local(
 }
 
 fn belongs(url: &ListingTableUrl, key: &ListingKey, location: &Path) -> bool {
-    let below: Vec<_> = url.strip_prefix(location).into_iter().flatten().collect();
-    let hidden = below.iter().rev().enumerate().any(|(height, name)| is_hidden(name, height > 0));
+    let below = location.as_ref().strip_prefix(url.prefix().as_ref()).unwrap_or_default();
+    let hidden = below.rsplit('/').enumerate().any(|(height, name)| is_hidden(name, height > 0));
     location.as_ref().ends_with(&key.extension)
         && url.contains(location, key.ignore_subfolders)
         && (!hidden || names_hidden(url))

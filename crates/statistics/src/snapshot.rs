@@ -1,7 +1,7 @@
 //! The files of a table at one moment, and what has been learnt from their footers.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::compute::SortOptions;
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use crate::ColumnPath;
 use crate::cache::ListingKey;
 use crate::column::FileColumn;
+use crate::index::Fingerprint;
 use crate::partitions::Partitions;
 
 /// A column in the type that some table gives it.
@@ -49,6 +50,8 @@ pub(crate) struct Snapshot {
     pub files: Vec<Arc<FileId>>,
     pub learnt: Mutex<Learnt>,
     pub partitions: Mutex<Option<Arc<Partitions>>>,
+    /// Each file's name in the index, once that is used.
+    pub fingerprints: OnceLock<Vec<Option<Fingerprint>>>,
     listing_bytes: usize,
 }
 
@@ -77,6 +80,7 @@ impl Snapshot {
             files,
             learnt: Mutex::new(learnt),
             partitions: Mutex::default(),
+            fingerprints: OnceLock::new(),
             listing_bytes,
         })
     }
@@ -97,6 +101,7 @@ impl Snapshot {
     pub fn memory_size(&self) -> usize {
         let columns: usize =
             self.learnt.lock().columns.values().map(|column| column.memory_size()).sum();
-        size_of::<Self>() + self.listing_bytes + columns
+        let fingerprints = self.fingerprints.get().map_or(0, |all| size_of_val(all.as_slice()));
+        size_of::<Self>() + self.listing_bytes + columns + fingerprints
     }
 }

@@ -8,7 +8,7 @@ const FNV_PRIME: u128 = (1 << 88) + 0x13b;
 
 /// The 128-bit FNV-1a hash of a list of numbers and texts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Fingerprint(u128);
+pub(crate) struct Fingerprint(u128);
 
 impl Fingerprint {
     pub const EMPTY: Self = Self(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d);
