@@ -20,6 +20,10 @@ const IGNORED: u64 = u64::MAX - 1;
 /// The pause when the kernel is short of memory and there is no completion to free any.
 const BACKOFF: Duration = Duration::from_millis(1);
 
+/// The kernel prepares all the reads of one system call before the device sees any. In smaller
+/// groups, the device works on one while the next is prepared.
+const READS_PER_CALL: usize = 8;
+
 pub(super) struct Driver {
     ring: IoUring,
     inbox: Arc<Inbox>,
@@ -109,7 +113,9 @@ impl Driver {
 
     fn push_backlog(&mut self) {
         let mut queue = self.ring.submission();
-        while let Some(entry) = self.backlog.front() {
+        while queue.len() < READS_PER_CALL
+            && let Some(entry) = self.backlog.front()
+        {
             // SAFETY: only reads refer to memory. The scheduler keeps a read's buffer and
             // file alive and untouched until it is given the result, or else leaks them.
             if unsafe { queue.push(entry) }.is_err() {
