@@ -27,6 +27,8 @@ type Expr = Arc<dyn PhysicalExpr>;
 pub(crate) struct Filter {
     whole: Expr,
     schema: SchemaRef,
+    /// Whether any part of it is a dynamic filter.
+    is_dynamic: bool,
     /// Whether a dynamic filter reads floats.
     has_float_keys: bool,
     /// Whether to look rows up in the hash tables of a partitioned join.
@@ -45,11 +47,13 @@ impl Filter {
         };
         let (whole, schema) = (slots.flatten(whole)?, slots.schema());
         let has_float_keys = whole.exists(|node| Ok(float_keyed(node, &schema).is_some()))?;
-        Ok(Some(Self { whole, schema, has_float_keys, probes_partitions: true }))
+        let is_dynamic = whole.exists(|node| Ok(node.is::<DynamicFilterPhysicalExpr>()))?;
+        Ok(Some(Self { whole, schema, is_dynamic, has_float_keys, probes_partitions: true }))
     }
 
-    pub fn probing_partitions(self, probes_partitions: bool) -> Self {
-        Self { probes_partitions, ..self }
+    /// From now on, a partitioned join does its own lookups.
+    pub fn leave_lookups_to_joins(&mut self) {
+        self.probes_partitions = false;
     }
 
     /// Whether `conjunct` is a dynamic filter that has no condition yet, or one that is left to
@@ -64,6 +68,9 @@ impl Filter {
     /// The predicate as it stands. A join takes the two zeros as equal, but the list of keys in
     /// its filter does not. That list is left out, and the join drops the rows instead.
     fn current(&self) -> Result<Expr> {
+        if !self.is_dynamic {
+            return Ok(Arc::clone(&self.whole));
+        }
         let conjuncts = split_conjunction(&self.whole).into_iter();
         let whole = conjunction(conjuncts.filter(|conjunct| !self.is_idle(conjunct)).cloned());
         if !self.has_float_keys {

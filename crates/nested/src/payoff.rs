@@ -5,15 +5,14 @@ use parking_lot::Mutex;
 
 use crate::selection::Rows;
 
-/// Skipping scattered rows costs about as much as decoding them once this share passes.
-const MAX_SCATTERED_SHARE: f64 = 0.04;
-/// Passing rows that lie together leave long skips, which are nearly free.
-const MAX_CLUSTERED_SHARE: f64 = 0.8;
-const MIN_CLUSTER_ROWS: usize = 64;
+/// One skip costs about as much as decoding this many rows.
+const ROWS_PER_SKIP: usize = 64;
+/// Above this share, what is skipped does not make up for holding and filtering the rest.
+const MAX_PASSING_SHARE: f64 = 0.8;
 /// The most runs that go by before a filter that did not pay is tried again.
 const MAX_PAUSE: u32 = 256;
 /// Looking a row up in a partitioned join's hash tables costs more than decoding a few columns.
-const MIN_SLOTS_FOR_PROBING: usize = 8;
+const MIN_LEAVES_FOR_PROBING: usize = 8;
 /// Filtering first costs a second request, which on a remote store must save this much.
 const MIN_REMOTE_BYTES: u64 = 1 << 20;
 
@@ -41,17 +40,16 @@ impl Payoff {
         !paused && (is_local || other_bytes() >= MIN_REMOTE_BYTES)
     }
 
-    /// Whether a partitioned join's filter pays, if it can save decoding `other_slots`.
-    pub fn probing_pays(&self, other_slots: usize) -> bool {
-        self.mode == RowFilterMode::Always || other_slots >= MIN_SLOTS_FOR_PROBING
+    /// Whether a partitioned join's filter pays, if it can save decoding `other_leaves`.
+    pub fn probing_pays(&self, other_leaves: usize) -> bool {
+        self.mode == RowFilterMode::Always || other_leaves >= MIN_LEAVES_FOR_PROBING
     }
 
     /// Whether it pays that `passed` of `rows` rows, in `ranges` stretches, pass.
     pub fn pays(&self, passed: usize, ranges: &Rows, rows: usize) -> bool {
-        let share = passed as f64 / rows.max(1) as f64;
-        let clustered = passed >= ranges.ranges().len() * MIN_CLUSTER_ROWS;
+        let skips_are_long = rows - passed >= ranges.ranges().len() * ROWS_PER_SKIP;
         self.mode == RowFilterMode::Always
-            || share <= if clustered { MAX_CLUSTERED_SHARE } else { MAX_SCATTERED_SHARE }
+            || (skips_are_long && passed as f64 <= rows as f64 * MAX_PASSING_SHARE)
     }
 
     /// Each failure in a row pauses for four times as long.

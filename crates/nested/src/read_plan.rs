@@ -88,22 +88,27 @@ impl ReadPlan {
 
         let mut slots = Slots::new(&fields);
         let filter = predicate.as_ref().map(|p| Filter::new(p, scan.must_filter, &mut slots));
+        let mut filter = filter.transpose()?.flatten();
         let filter_slots = slots.paths.len();
         let outputs = outputs.into_iter().map(|expr| slots.flatten(expr)).collect::<Result<_>>()?;
         let decoder = |paths: &[ColumnPath]| Decoder::new(paths, &layout, &fields);
         let (first, rest) = slots.paths.split_at(filter_slots);
+        let split = match first.is_empty() || rest.is_empty() {
+            true => None,
+            false => Some((decoder(first)?, decoder(rest)?)),
+        };
+        let other_leaves = split.as_ref().map_or(0, |(_, others)| others.leaves.len());
+        if let Some(filter) = filter.as_mut().filter(|_| !scan.payoff.probing_pays(other_leaves)) {
+            filter.leave_lookups_to_joins();
+        }
         let order_key = scan.top_k.as_ref().and_then(|top_k| adapt(Arc::clone(&top_k.key)).ok());
         Ok(Self {
             pruning: predicate.map(|predicate| LeafPruning::new(predicate, &layout, &fields)),
             order_leaf: order_key
                 .and_then(|key| layout.leaf_of(&ordered_operand(&key, &fields)?.0)),
-            filter: (filter.transpose()?.flatten())
-                .map(|filter| filter.probing_partitions(scan.payoff.probing_pays(rest.len()))),
+            filter,
             all: decoder(&slots.paths)?,
-            split: match first.is_empty() || rest.is_empty() {
-                true => None,
-                false => Some((decoder(first)?, decoder(rest)?)),
-            },
+            split,
             slots: slots.schema(),
             outputs,
             output_schema: Arc::clone(&scan.output_schema),

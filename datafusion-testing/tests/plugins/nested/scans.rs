@@ -159,6 +159,49 @@ async fn a_filter_goes_first_where_that_pays() {
 }
 
 #[tokio::test]
+async fn the_length_of_the_skips_decides_and_not_the_share_alone() {
+    let folder = Folder::new();
+    // Each file is one run: the first is the trial, and the second shows the choice.
+    for name in ["a.parquet", "b.parquet"] {
+        folder.put(name, encode(&wide(3, 0..20_000), layout(2_000, 500)));
+    }
+    let cases = [
+        ("c0 % 100 = 0", 400, true),
+        ("c0 % 40 = 0", 1_000, false),
+        ("c0 % 400 < 200", 20_000, true),
+        ("c0 % 2000 < 1800", 36_000, false),
+    ];
+    let context = folder.open(NestedExt::with_fastscan_nested).await;
+    run(&context, "SET datafusion.execution.target_partitions = 1").await;
+    for (predicate, rows, pays) in cases {
+        let query = run(&context, &format!("SELECT c1, c2 FROM t WHERE {predicate}")).await;
+        let together = query.metric("row_groups_decoded_together");
+        assert_eq!((query.rows.len(), together), (rows, if pays { 0 } else { 10 }), "{predicate}");
+    }
+}
+
+#[tokio::test]
+async fn a_partitioned_join_does_its_own_lookups_unless_many_leaves_are_saved() {
+    let (_folder, context) = open(FastscanExt::with_fastscan).await;
+    for option in ["single_partition_threshold", "single_partition_threshold_rows"]
+        .into_iter()
+        .chain(["inlist_pushdown_max_size", "inlist_pushdown_max_distinct_values"])
+    {
+        run(&context, &format!("SET datafusion.optimizer.hash_join_{option} = 0")).await;
+    }
+    context
+        .register_batch("keys", batch([("k", ints([5, 6, 7, 8, 3990, 3991, 3992, 3993]))]))
+        .unwrap();
+    let join = async |output: &str| {
+        let query = run(&context, &format!("SELECT {output} FROM keys JOIN t ON k = flat")).await;
+        assert!(query.explain().contains("hash_lookup"), "{}", query.explain());
+        (query.rows.len(), query.metric("pushdown_rows_pruned") > 0)
+    };
+    assert_eq!(join("t.s['other']['c1']").await, (8, false));
+    assert_eq!(join("t.s['other']").await, (8, true));
+}
+
+#[tokio::test]
 async fn an_accepted_filter_is_applied_in_every_mode() {
     let (_folder, context) = open(NestedExt::with_fastscan_nested).await;
     run(&context, "SET datafusion.execution.parquet.pushdown_filters = true").await;
