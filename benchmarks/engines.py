@@ -35,6 +35,8 @@ class Engine:
 
 ENGINES = {
     "fastscan": Engine("cli"),
+    # A control: how far it lands from `fastscan` is the machine's noise.
+    "fastscan again": Engine("cli"),
     "tuned": Engine("datafusion", TUNED),
     "tuned+pushdown": Engine("datafusion", TUNED + PUSHDOWN),
     "duckdb": Engine("duckdb", ("SET parquet_metadata_cache = true",)),

@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,17 +17,23 @@ import new_process
 import report
 import rows
 from engines import ENGINES, Job
-from suites import SUITES, Case, Data
+from suites import CONTROL, SUITES, Case, Data
 
 HERE = Path(__file__).resolve().parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
+# How many times the usual rounds a close race gets.
+CLOSE_ROUNDS = 3
 
 
-def turns(names: list[str], rounds: int) -> Iterator[tuple[int, str]]:
-    """Each round starts with another engine, so that a drift in the machine's speed favours none."""
-    for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+def turns(names: list[str], rounds: int, close: Collection[str] = ()) -> Iterator[tuple[int, str]]:
+    """Each round starts with another engine, so that a drift in the machine's speed favours none.
+
+    The engines in `close` go on for more rounds.
+    """
+    for number in range(rounds * CLOSE_ROUNDS):
+        playing = [name for name in names if number < rounds or name in close]
+        first = number % max(1, len(playing))
+        for name in playing[first:] + playing[:first]:
             if number == 0 or not ENGINES[name].slow:
                 print(".", end="", file=sys.stderr, flush=True)
                 yield number, name
@@ -40,7 +46,8 @@ def measure(case: Case, args: argparse.Namespace, saved: Path) -> report.Samples
     samples: report.Samples = defaultdict(lambda: defaultdict(list))
     results = {}
     engines.fill_page_cache(case.tables)
-    for number, name in turns(names, args.rounds):
+    close = ("fastscan", CONTROL, *case.rivals) if case.close else ()
+    for number, name in turns(names, args.rounds, close):
         runs = 2 if ENGINES[name].slow else 1 + args.runs
         job = Job(case.tables, case.timed_sql, runs, None if number else (case.checked_sql, saved))
         try:
@@ -88,7 +95,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=all_suites, help=f"any of {', '.join(all_suites)}; default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the queries with such a name")
     parser.add_argument("--engines", nargs="*", choices=ENGINES, metavar="NAME", help="run only these beside fastscan")
-    parser.add_argument("--rounds", type=int, default=3, help="processes for each engine and query")
+    parser.add_argument("--rounds", type=int, default=3, help="processes for each engine; tripled in a close race")
     parser.add_argument("--uncached-rounds", type=int, default=1, help="the same with an empty page cache; needs Linux")
     parser.add_argument("--runs", type=int, default=5, help="warm runs in each process")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the tables")

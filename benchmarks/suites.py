@@ -17,6 +17,7 @@ import generate
 HERE = Path(__file__).parent
 QUERIES = tomllib.loads((HERE / "queries.toml").read_text())
 PEERS = ("tuned", "tuned+pushdown", "duckdb")
+CONTROL = "fastscan again"
 LEFT_OUT = tuple(f"without {name}" for name in ("footer", "statistics", "nested", "uring"))
 TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier")
 
@@ -30,6 +31,8 @@ class Case:
     rivals: tuple[str, ...] = PEERS
     also: tuple[str, ...] = ()
     uncached: bool = False
+    # The rivals do much the same work as fastscan, so telling them apart takes more rounds.
+    close: bool = False
     # For a result too large to hold: it is drained by EXPLAIN ANALYZE, and only the rows that pass this are compared.
     sample: str | None = None
 
@@ -97,7 +100,7 @@ def tpch(data: Data) -> Iterator[Case]:
         record = (crate / f"test_files/tpch/answers/q{number}.slt.part").read_text()
         sql = re.findall(r"^query \w+.*?\n(.*?);?\s*^----", record, re.DOTALL | re.MULTILINE)[0]
         used = {name: path for name, path in tables.items() if re.search(rf"\b{name}\b", sql)}
-        yield Case(f"q{number}", used, sql, rivals=("--stock",), also=("duckdb",))
+        yield Case(f"q{number}", used, sql, rivals=("--stock",), also=(CONTROL, "duckdb"), close=True)
 
 
 def ordinary(data: Data) -> Iterator[Case]:
@@ -105,21 +108,21 @@ def ordinary(data: Data) -> Iterator[Case]:
     tuned = ("tuned", "tuned+pushdown")
     yield Case("wide *", {"t": data.workload("wide")}, "SELECT * FROM t", rivals=tuned, sample="id % 9973 = 0")
     table = {"t": data.grid(1, 10, int(2_000_000 * data.scale))}
-    yield Case("one file *", table, "SELECT * FROM t", rivals=tuned, sample="id % 9973 = 0")
+    one_file = partial(Case, tables=table, rivals=tuned, also=(CONTROL,), close=True)
+    yield one_file("one file *", sql="SELECT * FROM t", sample="id % 9973 = 0")
     for name in ("point", "filter", "group"):
-        yield Case(f"one file {name}", table, QUERIES["wide"][name], rivals=tuned)
+        yield one_file(f"one file {name}", sql=QUERIES["wide"][name])
 
 
 def selectivity(data: Data) -> Iterator[Case]:
     """`l_partkey` is uniform, so the rows that pass are scattered and statistics prune nothing."""
     rivals = ("tuned", "tuned+pushdown", "filter always", "filter never")
+    sample = "l_orderkey % 97 = 0 AND l_orderkey < 1e6"
     for width, columns in (("narrow", "l_orderkey, l_extendedprice"), ("wide", "*")):
         for percent in (0.01, 0.1, 1, 3, 10, 50, 100):
             sql = f"SELECT {columns} FROM t WHERE l_partkey <= {round(2_000 * data.scale * percent)}"
             table = {"t": data.tpch()["lineitem"]}
-            yield Case(
-                f"{width} {percent}%", table, sql, rivals=rivals, sample="l_orderkey % 97 = 0 AND l_orderkey < 1e6"
-            )
+            yield Case(f"{width} {percent}%", table, sql, rivals=rivals, close=True, sample=sample)
 
 
 def growth(data: Data) -> Iterator[Case]:
