@@ -39,9 +39,11 @@ impl Driver {
     pub(super) fn new(inbox: Arc<Inbox>, limits: Limits) -> io::Result<Self> {
         let entries = limits.reads as u32;
         // From Linux 6.1, completions can wait for this thread instead of interrupting it.
+        // The flag has them collected by calls that do not wait, too.
         let ring = IoUring::builder()
             .setup_single_issuer()
             .setup_defer_taskrun()
+            .setup_taskrun_flag()
             .build(entries)
             .or_else(|_| IoUring::new(entries))?;
 
@@ -75,7 +77,7 @@ impl Driver {
         }
     }
 
-    fn turn(&mut self) -> io::Result<()> {
+    pub(super) fn turn(&mut self) -> io::Result<()> {
         self.push_backlog();
         let wait_for = usize::from(self.backlog.is_empty());
         let refused = match self.ring.submit_and_wait(wait_for) {

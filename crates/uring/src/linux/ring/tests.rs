@@ -92,6 +92,34 @@ fn a_stuck_request_holds_up_no_other() {
     assert_eq!(bytes.collect::<Vec<_>>().concat(), [7; 20]);
 }
 
+/// Reads that end as they are submitted never give the driver a reason to wait.
+#[test]
+fn a_long_request_for_cached_bytes_holds_up_no_other() {
+    let limits = Limits { reads: 256, bytes: 64 << 20 };
+    let Some(_) = ring_with(limits) else { return };
+    let inbox = Arc::new(Inbox::new().unwrap());
+    let mut driver = Driver::new(Arc::clone(&inbox), limits).unwrap();
+    let counters = Arc::<Counters>::default();
+    let send = |reads: usize| {
+        let ((file, mut writer), (reply, answer)) = (pipe(), oneshot::channel());
+        writer.write_all(&vec![7; reads]).unwrap();
+        let (extents, counters) = (extents(reads, 1), Arc::clone(&counters));
+        inbox.send(Request { file, extents, counters, reply });
+        answer
+    };
+
+    let _long = send(4_000);
+    while counters.snapshot().ring_reads == 0 {
+        driver.turn().unwrap();
+    }
+    let mut quick = send(1);
+    while quick.try_recv().unwrap().is_none() {
+        driver.turn().unwrap();
+    }
+    let reads = counters.snapshot().ring_reads;
+    assert!(reads < 1_000, "it waited for {reads} reads");
+}
+
 #[test]
 fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
     let Some(ring) = ring_with(LIMITS) else { return };
