@@ -8,6 +8,8 @@ mod options;
 mod path;
 
 #[doc(hidden)]
+pub mod budget;
+#[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
 pub mod pruning;

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 use datafusion::common::{Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 
+use crate::budget::SetOrder;
+
 const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
 
 /// The settings of all plug-ins, changed with `SET fastscan.<name> = <value>`.
@@ -26,6 +28,8 @@ pub struct FastscanOptions {
     pub index_dir: Option<PathBuf>,
     /// The most bytes that the files in `index_dir` hold.
     pub index_size: usize,
+    pub(crate) footer_cache_set: SetOrder,
+    pub(crate) statistics_cache_set: SetOrder,
 }
 
 /// When a scan evaluates its filter before it decodes the other columns.
@@ -34,7 +38,7 @@ pub struct FastscanOptions {
 pub enum RowFilterMode {
     /// While the rows seen so far show that it pays.
     Auto,
-    /// Whenever there are other columns.
+    /// Whenever there are other columns, unless too many rows pass to hold them.
     Always,
     /// Never: all columns are decoded together.
     Never,
@@ -59,6 +63,8 @@ impl Default for FastscanOptions {
             row_filter: RowFilterMode::Auto,
             index_dir: None,
             index_size: 1 << 30,
+            footer_cache_set: SetOrder::default(),
+            statistics_cache_set: SetOrder::default(),
         }
     }
 }
@@ -97,8 +103,14 @@ impl ExtensionOptions for FastscanOptions {
         let word = value.trim().to_ascii_lowercase();
         match key {
             "enabled" => self.enabled = word.parse().map_err(|_| invalid("true or false"))?,
-            "footer_cache_size" => self.footer_cache_size = size()?,
-            "statistics_cache_size" => self.statistics_cache_size = size()?,
+            "footer_cache_size" => {
+                self.footer_cache_size = size()?;
+                self.footer_cache_set = SetOrder::next();
+            }
+            "statistics_cache_size" => {
+                self.statistics_cache_size = size()?;
+                self.statistics_cache_set = SetOrder::next();
+            }
             "row_filter" => {
                 self.row_filter = match word.as_str() {
                     "auto" => RowFilterMode::Auto,

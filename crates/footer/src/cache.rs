@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion_fastscan_common::budget::Budget;
 use datafusion_fastscan_common::{AccessTree, FastscanOptions};
 use foldhash::fast::RandomState;
 use quick_cache::sync::Cache;
@@ -123,8 +124,7 @@ pub struct CacheEntry {
 /// an old entry. One large scan does not flush entries that are in regular use.
 pub struct FooterCache {
     entries: Cache<Key, Entry, Accounting, RandomState, Accounting>,
-    /// The last `fastscan.footer_cache_size` that a session applied.
-    setting: AtomicUsize,
+    budget: Budget,
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -155,8 +155,8 @@ impl FooterCache {
             Ok(options) => Cache::with_options(options, Accounting, hasher, Accounting),
             Err(_) => Cache::with(1, capacity as u64, Accounting, hasher, Accounting),
         };
-        let setting = AtomicUsize::new(capacity);
-        Self { entries, setting, hits: AtomicU64::new(0), misses: AtomicU64::new(0) }
+        let budget = Budget::new(capacity);
+        Self { entries, budget, hits: AtomicU64::new(0), misses: AtomicU64::new(0) }
     }
 
     /// The budget, in bytes.
@@ -203,14 +203,13 @@ impl FooterCache {
         self.entries.clear();
     }
 
-    /// Applies `fastscan.footer_cache_size` if it differs from the last value applied.
+    /// Applies `fastscan.footer_cache_size` if it has changed, and no session has set it since.
     #[doc(hidden)]
     pub fn follow(&self, config: &datafusion::config::ConfigOptions) {
         if let Some(options) = config.extensions.get::<FastscanOptions>()
-            && self.setting.swap(options.footer_cache_size, Ordering::Relaxed)
-                != options.footer_cache_size
+            && let Some(size) = self.budget.new_footer_size(options)
         {
-            self.set_capacity(options.footer_cache_size);
+            self.set_capacity(size);
         } else if self.bytes() > self.capacity() {
             // Schemas that an earlier query held may be free to go by now.
             self.set_capacity(self.capacity());

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
+use datafusion_fastscan_common::budget::Budget;
 use datafusion_fastscan_footer::FooterCache;
 use object_store::path::Path;
 use quick_cache::Weighter;
@@ -41,8 +41,7 @@ impl Weighter<ListingKey, (Arc<Snapshot>, usize)> for BySize {
 /// Every query lists its table again, so an entry only saves reading unchanged files.
 pub struct StatisticsCache {
     snapshots: Cache<ListingKey, (Arc<Snapshot>, usize), BySize>,
-    /// The last `fastscan.statistics_cache_size` that a session applied.
-    setting: AtomicUsize,
+    budget: Budget,
 }
 
 impl Default for StatisticsCache {
@@ -62,7 +61,7 @@ impl StatisticsCache {
     pub fn new(capacity: usize) -> Self {
         // So few expected items make one shard, which lets one table use the whole budget.
         let snapshots = Cache::with_weighter(32, capacity as u64, BySize);
-        Self { snapshots, setting: AtomicUsize::new(capacity) }
+        Self { snapshots, budget: Budget::new(capacity) }
     }
 
     /// The budget, in bytes.
@@ -109,11 +108,10 @@ impl Caches {
             statistics: config.get_extension().unwrap_or_else(|| Arc::clone(&self.statistics)),
         };
         caches.footers.follow(config.options());
-        if let Some(options) = config.options().extensions.get::<FastscanOptions>() {
-            let size = options.statistics_cache_size;
-            if caches.statistics.setting.swap(size, Ordering::Relaxed) != size {
-                caches.statistics.snapshots.set_capacity(size as u64);
-            }
+        if let Some(options) = config.options().extensions.get::<FastscanOptions>()
+            && let Some(size) = caches.statistics.budget.new_statistics_size(options)
+        {
+            caches.statistics.snapshots.set_capacity(size as u64);
         }
         caches
     }

@@ -29,7 +29,9 @@ use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapter
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
-use datafusion_fastscan::{FastscanContextExt, FastscanExt, FooterExt};
+use datafusion_fastscan::{
+    FastscanContextExt, FastscanExt, FooterCache, FooterExt, StatisticsCache, StatisticsExt,
+};
 use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
@@ -122,6 +124,30 @@ async fn options_are_listed_and_checked() {
     for (setting, message) in mistakes {
         let error = failure(&context, &format!("SET fastscan.{setting}")).await;
         assert!(error.contains(message), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn shared_caches_keep_the_size_of_the_latest_set() {
+    let folder = folder();
+    let (footers, statistics) = (Arc::<FooterCache>::default(), Arc::<StatisticsCache>::default());
+    let share = |builder: SessionStateBuilder| {
+        builder
+            .with_fastscan_footer_cache(Arc::clone(&footers))
+            .with_fastscan_statistics_cache(Arc::clone(&statistics))
+            .with_fastscan()
+    };
+    let sessions = [folder.open(share).await, folder.open(share).await];
+    // The last sets what its session has already.
+    for (setter, gigabytes) in [(0, 1), (1, 2), (0, 1)] {
+        for cache in ["footer", "statistics"] {
+            let set = format!("SET fastscan.{cache}_cache_size = '{gigabytes}G'");
+            run(&sessions[setter], &set).await;
+        }
+        for asker in [setter, 1 - setter] {
+            run(&sessions[asker], POINT).await;
+            assert_eq!([footers.capacity(), statistics.capacity()], [gigabytes << 30; 2]);
+        }
     }
 }
 

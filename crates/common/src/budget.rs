@@ -1,0 +1,54 @@
+//! Whose size a cache follows when the sessions that share it disagree: that of the latest `SET`.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use crate::FastscanOptions;
+
+/// A `SET`'s place among those of all sessions. The default comes before any.
+#[derive(Debug, Clone, Copy, Default, Eq)]
+pub(crate) struct SetOrder(u64);
+
+impl SetOrder {
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+// Options with the same values are equal, whenever they were set.
+impl PartialEq for SetOrder {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// The size that a cache last took from a session's options.
+pub struct Budget(Mutex<(u64, usize)>);
+
+impl Budget {
+    /// For a cache that starts at `bytes`.
+    pub fn new(bytes: usize) -> Self {
+        Self(Mutex::new((0, bytes)))
+    }
+
+    /// The footer cache's new size, if `options` change it.
+    pub fn new_footer_size(&self, options: &FastscanOptions) -> Option<usize> {
+        self.follow(options.footer_cache_set, options.footer_cache_size)
+    }
+
+    /// The statistics cache's new size, if `options` change it.
+    pub fn new_statistics_size(&self, options: &FastscanOptions) -> Option<usize> {
+        self.follow(options.statistics_cache_set, options.statistics_cache_size)
+    }
+
+    fn follow(&self, SetOrder(order): SetOrder, bytes: usize) -> Option<usize> {
+        let mut applied = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // Assigning to the option's field changes the size but not the order.
+        let is_news = order >= applied.0 && (order, bytes) != *applied;
+        is_news.then(|| {
+            *applied = (order, bytes);
+            bytes
+        })
+    }
+}
