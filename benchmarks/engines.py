@@ -68,6 +68,10 @@ class Outcome:
     output: str
 
 
+class Failure(Exception):
+    """An engine failed, or its rows are not the others'."""
+
+
 class Inexpressible(Exception):
     """The engine's SQL cannot say this."""
 
@@ -99,7 +103,7 @@ def run_process(command: list[str]) -> tuple[str, int, int]:
         launcher = [sys.executable, "-S", "-c", LAUNCHER, usage.name]
         done = subprocess.run([*launcher, *command], stdout=output, stderr=subprocess.PIPE, text=True, check=False)
         if done.returncode:
-            raise SystemExit(f"{command[0]} failed: {done.stderr.strip()}")
+            raise Failure(f"{command[0]} failed: {done.stderr.strip()}")
         output.seek(0)
         peak, blocks = map(int, usage.read().split())
         return output.read(), peak * (1 if sys.platform == "darwin" else 1024), blocks * 512

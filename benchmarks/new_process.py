@@ -39,7 +39,7 @@ def measure(cli: Path, workload: str, table: Path, index: Path) -> list[str]:
                     engines.evict({"t": table} | {part.name: part for part in index.iterdir()})
                 milliseconds, rows = timed(cli, statements)
                 if rows != expected:
-                    raise SystemExit(f"The rows of {workload} differ with and without the index")
+                    raise engines.Failure(f"The rows of {workload} differ with and without the index")
                 times.append(milliseconds)
         gain = median(without) / median(with_index)
         cells = [report.cell(without), report.cell(with_index), f"{gain:.1f}x", report.number(size_kb)]

@@ -47,8 +47,8 @@ def duckdb_session() -> tuple[Open, Execute]:
     connection.sql("SET enable_progress_bar = false")
 
     def execute(sql: str) -> Callable[[], Any]:
-        relation = connection.sql(sql)
-        rows = None if relation is None else relation.to_arrow_table()
+        # Faster than `connection.sql`, for results this small.
+        rows = connection.execute(sql).to_arrow_table()
         return lambda: rows
 
     return lambda name, path: execute(f"CREATE VIEW {name} AS FROM read_parquet({sql_text(pattern(path))})"), execute

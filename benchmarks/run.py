@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def turns(names: list[str], rounds: int, close: Collection[str] = ()) -> Iterato
 
 
 def measure(case: Case, args: argparse.Namespace, saved: Path) -> report.Samples:
-    """The first round also saves each engine's rows, and stops the run unless they agree."""
+    """The first round also saves each engine's rows, which must agree."""
     cli = args.release / "fastscan"
     names = ["fastscan", *(name for name in (*case.rivals, *case.also) if args.engines is None or name in args.engines)]
     samples: report.Samples = defaultdict(lambda: defaultdict(list))
@@ -60,7 +61,7 @@ def measure(case: Case, args: argparse.Namespace, saved: Path) -> report.Samples
             results[name] = rows.read(saved)
             saved.unlink()
             if difference := rows.difference(results["fastscan"], results[name]):
-                raise SystemExit(f"\nfastscan and {name} differ on {case.name}: {difference}")
+                raise engines.Failure(f"fastscan and {name} differ: {difference}")
         samples[name]["first_ms"].append(outcome.seconds[0] * 1e3)
         samples[name]["warm_ms"].extend(seconds * 1e3 for seconds in outcome.seconds[1:])
         samples[name]["peak_mb"].append(outcome.peak_bytes / 1e6)
@@ -89,6 +90,19 @@ def programs(release: Path) -> dict[str, list[str]]:
     }
 
 
+@contextmanager
+def step(name: str, results: report.Results, folder: Path) -> Iterator[None]:
+    """Saves the results afterwards. A failure is recorded, so that it does not cost the rest of a long run."""
+    print(name, end=" ", file=sys.stderr, flush=True)
+    try:
+        yield
+    except (engines.Failure, subprocess.CalledProcessError) as error:
+        print(f"FAILED: {error}", end="", file=sys.stderr)
+        results["failures"].append(f"{name}: {error}")
+    print(file=sys.stderr)
+    (folder / "results.json").write_text(json.dumps(results, indent=1))
+
+
 def main() -> None:
     all_suites = [*SUITES, "index", *programs(TARGET)]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -111,32 +125,35 @@ def main() -> None:
     data = Data(args.out.resolve() / f"data-scale-{args.scale:g}-seed-{args.seed}", args.scale, args.seed)
     data.root.mkdir(parents=True, exist_ok=True)
     versions = {package: version(package) for package in ("datafusion", "duckdb", "polars")}
-    results: report.Results = {"cores": os.cpu_count(), "peers": versions, "queries": [], "programs": {}}
+    results: report.Results = {
+        "cores": os.cpu_count(),
+        "peers": versions,
+        "queries": [],
+        "programs": {},
+        "failures": [],
+    }
     for suite in args.suites:
         if suite in SUITES:
             cases = [case for case in SUITES[suite](data) if re.search(args.only, case.name)]
             # Pages that are not yet on disk cannot be evicted.
             os.sync()
             for number, case in enumerate(cases, 1):
-                print(f"{suite} {number}/{len(cases)} {case.name} ", end="", file=sys.stderr, flush=True)
-                samples = measure(case, args, args.out.resolve() / "rows.parquet")
-                if suite == "growth":
-                    samples["fastscan"]["statistics_kb"] = [statistics_kb(case, args.release / "fastscan")]
-                results["queries"].append(
-                    {"suite": suite, "name": case.name, "rivals": case.rivals, "samples": samples}
-                )
-                print(file=sys.stderr)
+                with step(f"{suite} {number}/{len(cases)} {case.name}", results, args.out):
+                    samples = measure(case, args, args.out.resolve() / "rows.parquet")
+                    if suite == "growth":
+                        samples["fastscan"]["statistics_kb"] = [statistics_kb(case, args.release / "fastscan")]
+                    results["queries"].append(
+                        {"suite": suite, "name": case.name, "rivals": case.rivals, "samples": samples}
+                    )
         elif suite == "index":
-            print(suite, file=sys.stderr)
-            results["programs"][suite] = new_process.compare(args.release / "fastscan", data)
+            with step(suite, results, args.out):
+                results["programs"][suite] = new_process.compare(args.release / "fastscan", data)
         else:
-            print(suite, file=sys.stderr)
-            done = subprocess.run(
-                programs(args.release)[suite], cwd=HERE, check=True, stdout=subprocess.PIPE, text=True
-            )
-            results["programs"][suite] = done.stdout
-        (args.out / "results.json").write_text(json.dumps(results, indent=1))
+            with step(suite, results, args.out):
+                results["programs"][suite] = subprocess.check_output(programs(args.release)[suite], cwd=HERE, text=True)
     report.write(results, args.out)
+    if results["failures"]:
+        raise SystemExit("\n".join(["These failed, and have no figures:", *results["failures"]]))
 
 
 if __name__ == "__main__":
