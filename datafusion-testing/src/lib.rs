@@ -1,4 +1,4 @@
-//! What the test programs share. The examples in the README and the manual run as its doctests.
+//! What the test programs share. The examples in the READMEs and the manual run as its doctests.
 
 pub mod files;
 
@@ -9,6 +9,10 @@ mod readme {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/footer.md")]
 mod footer {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/iceberg.md")]
+mod iceberg {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/nested.md")]
@@ -25,3 +29,11 @@ mod statistics {}
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/uring.md")]
 mod uring {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../crates/fastscan/README.md")]
+#[doc = include_str!("../../crates/footer/README.md")]
+#[doc = include_str!("../../crates/nested/README.md")]
+#[doc = include_str!("../../crates/statistics/README.md")]
+#[doc = include_str!("../../crates/uring/README.md")]
+mod crate_readmes {}
