@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::time::Duration;
 
 use datafusion_fastscan_uring::{IoUringObjectStore, UringOptions};
 use futures::FutureExt;
@@ -13,7 +14,8 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::support::{
-    Fixture, has_ring, in_own_process, open_descriptors, random_bytes, ring_only, ring_threads,
+    Fixture, has_ring, in_own_process, kernel_workers, open_descriptors, random_bytes, ring_only,
+    ring_threads,
 };
 
 const FILE_BYTES: u64 = 1 << 20;
@@ -95,6 +97,34 @@ fn dropped_reads_leak_and_corrupt_nothing() {
         }
         let leaked = allocated_bytes().saturating_sub(allocated);
         assert!(leaked < 256 << 10, "{leaked} bytes leaked");
+    });
+}
+
+#[test]
+fn large_reads_use_kernel_workers_that_end_with_the_store() {
+    in_own_process("stress::large_reads_use_kernel_workers_that_end_with_the_store", || {
+        if !has_ring() {
+            return;
+        }
+        let (fixture, content) = (Fixture::new(), random_bytes(16 << 20));
+        let path = fixture.write("data", &content);
+        // The file is cached, so nothing but offloading needs a worker.
+        let store = fixture.store(ring_only());
+        let ranges = [0..7 << 20, 9 << 20..16 << 20];
+        let answers = block_on(store.get_ranges(&path, &ranges)).unwrap();
+        assert!(answers == [&content[..7 << 20], &content[9 << 20..]]);
+        assert!(kernel_workers() > 0);
+
+        let mut unfinished = store.get_ranges(&path, &ranges);
+        let _ = (&mut unfinished).now_or_never();
+        drop(unfinished);
+        drop(store);
+        // A worker reports its end a moment before it exits. An idle one would stay for seconds.
+        let gone = (0..1_000).any(|_| {
+            std::thread::sleep(Duration::from_millis(1));
+            kernel_workers() == 0
+        });
+        assert!(gone);
     });
 }
 

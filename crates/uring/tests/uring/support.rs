@@ -146,16 +146,25 @@ pub fn open_descriptors() -> usize {
 
 /// Ring threads that have not begun to exit. A joined thread can stay listed for a moment.
 pub fn ring_threads() -> usize {
+    live_threads("fastscan-uring")
+}
+
+/// The threads that the kernel has started for rings.
+pub fn kernel_workers() -> usize {
+    live_threads("iou-wrk")
+}
+
+fn live_threads(name: &str) -> usize {
     const PF_EXITING: u64 = 4;
-    let is_live_ring = |stat: &String| {
-        stat.split_once("(fastscan-uring) ").is_some_and(|(_, fields)| {
-            let flags: u64 = fields.split(' ').nth(6).unwrap().parse().unwrap();
-            flags & PF_EXITING == 0
-        })
+    let is_live = |stat: &String| {
+        let (head, fields) = stat.rsplit_once(") ").unwrap();
+        let flags: u64 = fields.split(' ').nth(6).unwrap().parse().unwrap();
+        head.contains(name) && flags & PF_EXITING == 0
     };
     fs::read_dir("/proc/self/task")
         .unwrap()
         .filter_map(|task| fs::read_to_string(task.ok()?.path().join("stat")).ok())
-        .filter(is_live_ring)
+        .filter(|stat| !stat.is_empty())
+        .filter(is_live)
         .count()
 }

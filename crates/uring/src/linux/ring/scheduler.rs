@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 use futures::channel::oneshot;
 
@@ -19,6 +20,11 @@ use crate::linux::file::OpenFile;
 const MAX_READ_BYTES: usize = 1 << 20;
 /// How often a read is repeated after `EAGAIN` or `EINTR` without progress.
 const MAX_RETRIES: u32 = 100;
+/// Copying a read of this size out of the page cache costs more than waking a thread to do it.
+const MIN_OFFLOADED_BYTES: usize = 256 << 10;
+/// The kernel gives a ring this many workers for each CPU. With more reads than that, a slow
+/// file's would hold up the others in the workers' queue.
+const WORKERS_PER_CPU: usize = 4;
 
 /// An amount of work in the kernel.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,7 +47,7 @@ pub(super) struct Read {
     pub(super) offset: u64,
     pub(super) address: *mut u8,
     pub(super) length: usize,
-    /// Have a kernel thread do it, because trying without waiting has failed.
+    /// Have a kernel thread do it: it is offloaded, or trying without waiting has failed.
     pub(super) on_worker: bool,
 }
 
@@ -83,6 +89,8 @@ struct Piece {
     /// Its share of the bytes in flight.
     size: usize,
     retries: u32,
+    /// Whether a kernel thread copies it, because the ring thread has enough to copy.
+    offloaded: bool,
 }
 
 impl Piece {
@@ -94,7 +102,7 @@ impl Piece {
             offset,
             address,
             length: self.unread.len(),
-            on_worker: self.retries > 0,
+            on_worker: self.offloaded || self.retries > 0,
         }
     }
 }
@@ -111,6 +119,7 @@ pub(super) struct Scheduler {
     slots: Vec<Option<Piece>>,
     free_slots: Vec<usize>,
     bytes_in_flight: usize,
+    free_workers: usize,
 }
 
 impl Scheduler {
@@ -126,6 +135,7 @@ impl Scheduler {
             slots: (0..limits.reads).map(|_| None).collect(),
             free_slots: (0..limits.reads).collect(),
             bytes_in_flight: 0,
+            free_workers: WORKERS_PER_CPU * available_parallelism().map_or(1, usize::from),
         }
     }
 
@@ -178,7 +188,12 @@ impl Scheduler {
                 unread: job.next_position..job.next_position + size,
                 size,
                 retries: 0,
+                offloaded: size >= MIN_OFFLOADED_BYTES
+                    && self.bytes_in_flight >= MAX_READ_BYTES
+                    && self.free_workers > 0
+                    && !job.request.file.is_direct(),
             };
+            self.free_workers -= usize::from(piece.offloaded);
             job.next_position += size;
             job.in_flight.reads += 1;
             job.in_flight.bytes += size;
@@ -206,6 +221,8 @@ impl Scheduler {
     pub(super) unsafe fn complete(&mut self, slot: usize, result: i32) -> Option<Read> {
         let piece = self.slots.get_mut(slot)?.as_mut()?;
         let job = self.jobs.get_mut(&piece.job)?;
+        let offloaded = std::mem::take(&mut piece.offloaded);
+        self.free_workers += usize::from(offloaded);
         match result {
             1.. => {
                 piece.unread.start += result as usize;
@@ -214,6 +231,8 @@ impl Scheduler {
                 job.request.counters.ring_bytes.add(result as usize);
             }
             0 => drop(job.error.get_or_insert_with(truncated)),
+            // The process may not start another thread, so this one does the read after all.
+            _ if -result == libc::ECANCELED && offloaded => {}
             _ if matches!(-result, libc::EAGAIN | libc::EINTR) && piece.retries < MAX_RETRIES => {
                 piece.retries += 1;
             }

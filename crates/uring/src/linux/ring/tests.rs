@@ -15,6 +15,8 @@ use super::*;
 use crate::linux::file::Ticket;
 
 const LIMITS: Limits = Limits { reads: 8, bytes: 64 << 10 };
+const DEFAULT_LIMITS: Limits = Limits { reads: 256, bytes: 64 << 20 };
+const MIB: u64 = 1 << 20;
 
 fn open(file: File) -> Arc<OpenFile> {
     let file = OpenFile::new(file, "test".into(), Ticket::take(), &<_>::default(), false);
@@ -95,10 +97,9 @@ fn a_stuck_request_holds_up_no_other() {
 /// Reads that end as they are submitted never give the driver a reason to wait.
 #[test]
 fn a_long_request_for_cached_bytes_holds_up_no_other() {
-    let limits = Limits { reads: 256, bytes: 64 << 20 };
-    let Some(_) = ring_with(limits) else { return };
+    let Some(_) = ring_with(DEFAULT_LIMITS) else { return };
     let inbox = Arc::new(Inbox::new().unwrap());
-    let mut driver = Driver::new(Arc::clone(&inbox), limits).unwrap();
+    let mut driver = Driver::new(Arc::clone(&inbox), DEFAULT_LIMITS).unwrap();
     let counters = Arc::<Counters>::default();
     let send = |reads: usize| {
         let ((file, mut writer), (reply, answer)) = (pipe(), oneshot::channel());
@@ -227,6 +228,49 @@ fn reads_and_bytes_in_flight_are_bounded() {
             assert!(extent.into_bytes() == expected);
         }
     }
+}
+
+#[test]
+fn only_large_reads_behind_others_are_offloaded() {
+    let offloaded = |count, length| {
+        let mut scheduler = Scheduler::new(DEFAULT_LIMITS);
+        let _answer = add(&mut scheduler, extents(count, length));
+        started(&mut scheduler).iter().map(|read| read.on_worker).collect::<Vec<_>>()
+    };
+    assert_eq!(offloaded(1, MIB), [false]);
+    assert_eq!(offloaded(3, MIB), [false, true, true]);
+    assert_eq!(offloaded(100, 16 << 10), [false; 100]);
+}
+
+#[test]
+fn offloaded_reads_never_outnumber_the_workers() {
+    let workers = 4 * thread::available_parallelism().unwrap().get();
+    let count = workers + 10;
+    let mut scheduler = Scheduler::new(Limits { reads: 2 * count, bytes: usize::MAX });
+    // The second request shows that a failed one gives its workers back.
+    for _ in 0..2 {
+        let _answer = add(&mut scheduler, extents(count, MIB));
+        let reads = started(&mut scheduler);
+        assert_eq!(reads.iter().filter(|read| read.on_worker).count(), workers);
+        for read in reads {
+            assert!(play(&mut scheduler, read, -libc::EIO).is_none());
+        }
+    }
+}
+
+#[test]
+fn a_read_that_gets_no_worker_is_done_by_the_ring_thread() {
+    let mut scheduler = Scheduler::new(DEFAULT_LIMITS);
+    let answer = add(&mut scheduler, extents(2, MIB));
+    let mut reads = started(&mut scheduler);
+    let again = play(&mut scheduler, reads.remove(1), -libc::ECANCELED).unwrap();
+    assert!(!again.on_worker);
+    for read in [reads.remove(0), again] {
+        assert!(play(&mut scheduler, read, MIB as i32).is_none());
+    }
+    let expected: Vec<u8> = (0..MIB).map(|offset| offset as u8).collect();
+    let filled = block_on(answer).unwrap().unwrap();
+    assert!(filled.into_iter().all(|extent| extent.into_bytes() == expected));
 }
 
 #[test]
