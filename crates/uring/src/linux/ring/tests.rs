@@ -235,7 +235,12 @@ fn only_large_reads_behind_others_are_offloaded() {
     let offloaded = |count, length| {
         let mut scheduler = Scheduler::new(DEFAULT_LIMITS);
         let _answer = add(&mut scheduler, extents(count, length));
-        started(&mut scheduler).iter().map(|read| read.on_worker).collect::<Vec<_>>()
+        let reads = started(&mut scheduler);
+        let on_worker: Vec<_> = reads.iter().map(|read| read.on_worker).collect();
+        for read in reads {
+            assert!(play(&mut scheduler, read, -libc::EIO).is_none());
+        }
+        on_worker
     };
     assert_eq!(offloaded(1, MIB), [false]);
     assert_eq!(offloaded(3, MIB), [false, true, true]);
