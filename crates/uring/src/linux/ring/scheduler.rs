@@ -22,9 +22,9 @@ const MAX_READ_BYTES: usize = 1 << 20;
 const MAX_RETRIES: u32 = 100;
 /// Copying a read of this size out of the page cache costs more than waking a thread to do it.
 const MIN_OFFLOADED_BYTES: usize = 256 << 10;
-/// The kernel gives a ring this many workers for each CPU. With more reads than that, a slow
-/// file's would hold up the others in the workers' queue.
-const WORKERS_PER_CPU: usize = 4;
+/// Half of the workers that the kernel gives a ring. If a slow file's reads took them all, other
+/// reads that need one would wait.
+const OFFLOADED_READS_PER_CPU: usize = 2;
 
 /// An amount of work in the kernel.
 #[derive(Debug, Clone, Copy, Default)]
@@ -119,11 +119,13 @@ pub(super) struct Scheduler {
     slots: Vec<Option<Piece>>,
     free_slots: Vec<usize>,
     bytes_in_flight: usize,
-    free_workers: usize,
+    offloaded_reads: usize,
+    max_offloaded_reads: usize,
 }
 
 impl Scheduler {
     pub(super) fn new(limits: Limits) -> Self {
+        let cpus = available_parallelism().map_or(1, usize::from);
         let share = Limits { reads: limits.reads.div_ceil(2), bytes: limits.bytes / 2 };
         Self {
             limits,
@@ -135,7 +137,8 @@ impl Scheduler {
             slots: (0..limits.reads).map(|_| None).collect(),
             free_slots: (0..limits.reads).collect(),
             bytes_in_flight: 0,
-            free_workers: WORKERS_PER_CPU * available_parallelism().map_or(1, usize::from),
+            offloaded_reads: 0,
+            max_offloaded_reads: OFFLOADED_READS_PER_CPU * cpus,
         }
     }
 
@@ -190,10 +193,10 @@ impl Scheduler {
                 retries: 0,
                 offloaded: size >= MIN_OFFLOADED_BYTES
                     && self.bytes_in_flight >= MAX_READ_BYTES
-                    && self.free_workers > 0
+                    && self.offloaded_reads < self.max_offloaded_reads
                     && !job.request.file.is_direct(),
             };
-            self.free_workers -= usize::from(piece.offloaded);
+            self.offloaded_reads += usize::from(piece.offloaded);
             job.next_position += size;
             job.in_flight.reads += 1;
             job.in_flight.bytes += size;
@@ -222,7 +225,7 @@ impl Scheduler {
         let piece = self.slots.get_mut(slot)?.as_mut()?;
         let job = self.jobs.get_mut(&piece.job)?;
         let offloaded = std::mem::take(&mut piece.offloaded);
-        self.free_workers += usize::from(offloaded);
+        self.offloaded_reads -= usize::from(offloaded);
         match result {
             1.. => {
                 piece.unread.start += result as usize;
@@ -231,8 +234,8 @@ impl Scheduler {
                 job.request.counters.ring_bytes.add(result as usize);
             }
             0 => drop(job.error.get_or_insert_with(truncated)),
-            // The process may not start another thread, so this one does the read after all.
-            _ if -result == libc::ECANCELED && offloaded => {}
+            // The process may not start another thread, and the kernel is slow to find that out.
+            _ if -result == libc::ECANCELED && offloaded => self.max_offloaded_reads = 0,
             _ if matches!(-result, libc::EAGAIN | libc::EINTR) && piece.retries < MAX_RETRIES => {
                 piece.retries += 1;
             }

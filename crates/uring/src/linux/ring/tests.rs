@@ -248,8 +248,8 @@ fn only_large_reads_behind_others_are_offloaded() {
 }
 
 #[test]
-fn offloaded_reads_never_outnumber_the_workers() {
-    let workers = 4 * thread::available_parallelism().unwrap().get();
+fn offloaded_reads_leave_half_of_the_workers_free() {
+    let workers = 2 * thread::available_parallelism().unwrap().get();
     let count = workers + 10;
     let mut scheduler = Scheduler::new(Limits { reads: 2 * count, bytes: usize::MAX });
     // The second request shows that a failed one gives its workers back.
@@ -264,7 +264,7 @@ fn offloaded_reads_never_outnumber_the_workers() {
 }
 
 #[test]
-fn a_read_that_gets_no_worker_is_done_by_the_ring_thread() {
+fn once_a_read_gets_no_worker_the_ring_thread_does_them_all() {
     let mut scheduler = Scheduler::new(DEFAULT_LIMITS);
     let answer = add(&mut scheduler, extents(2, MIB));
     let mut reads = started(&mut scheduler);
@@ -276,6 +276,12 @@ fn a_read_that_gets_no_worker_is_done_by_the_ring_thread() {
     let expected: Vec<u8> = (0..MIB).map(|offset| offset as u8).collect();
     let filled = block_on(answer).unwrap().unwrap();
     assert!(filled.into_iter().all(|extent| extent.into_bytes() == expected));
+
+    let _answer = add(&mut scheduler, extents(3, MIB));
+    for read in started(&mut scheduler) {
+        assert!(!read.on_worker);
+        assert!(play(&mut scheduler, read, -libc::EIO).is_none());
+    }
 }
 
 #[test]
