@@ -32,23 +32,32 @@ impl Budget {
         Self(Mutex::new((0, bytes)))
     }
 
-    /// The footer cache's new size, if `options` change it.
-    pub fn new_footer_size(&self, options: &FastscanOptions) -> Option<usize> {
-        self.follow(options.footer_cache_set, options.footer_cache_size)
+    /// Calls `resize` with the footer cache's new size, or with `None` if `options` do not change it.
+    pub fn follow_footer_size(
+        &self,
+        options: &FastscanOptions,
+        resize: impl FnOnce(Option<usize>),
+    ) {
+        self.follow(options.footer_cache_set, options.footer_cache_size, resize);
     }
 
-    /// The statistics cache's new size, if `options` change it.
-    pub fn new_statistics_size(&self, options: &FastscanOptions) -> Option<usize> {
-        self.follow(options.statistics_cache_set, options.statistics_cache_size)
+    /// The same for the statistics cache.
+    pub fn follow_statistics_size(
+        &self,
+        options: &FastscanOptions,
+        resize: impl FnOnce(Option<usize>),
+    ) {
+        self.follow(options.statistics_cache_set, options.statistics_cache_size, resize);
     }
 
-    fn follow(&self, SetOrder(order): SetOrder, bytes: usize) -> Option<usize> {
+    // `resize` runs under the lock, so that an older size cannot overtake a newer one.
+    fn follow(&self, SetOrder(order): SetOrder, bytes: usize, resize: impl FnOnce(Option<usize>)) {
         let mut applied = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // Assigning to the option's field changes the size but not the order.
         let is_news = order >= applied.0 && (order, bytes) != *applied;
-        is_news.then(|| {
+        if is_news {
             *applied = (order, bytes);
-            bytes
-        })
+        }
+        resize(is_news.then_some(bytes));
     }
 }

@@ -18,9 +18,10 @@ const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
 pub struct FastscanOptions {
     /// `false` turns every rule off, so that queries are planned as in stock DataFusion.
     pub enabled: bool,
-    /// The most bytes that the footer cache holds.
+    /// The most bytes that the footer cache holds. A cache follows the latest `SET` among the
+    /// sessions that share it, so assigning here does not override another session's `SET`.
     pub footer_cache_size: usize,
-    /// The most bytes that cached listings and file statistics hold.
+    /// The most bytes that cached listings and file statistics hold. It is shared in the same way.
     pub statistics_cache_size: usize,
     /// When a scan evaluates its filter before it decodes the other columns.
     pub row_filter: RowFilterMode,

@@ -206,13 +206,15 @@ impl FooterCache {
     /// Applies `fastscan.footer_cache_size` if it has changed, and no session has set it since.
     #[doc(hidden)]
     pub fn follow(&self, config: &datafusion::config::ConfigOptions) {
-        if let Some(options) = config.extensions.get::<FastscanOptions>()
-            && let Some(size) = self.budget.new_footer_size(options)
-        {
-            self.set_capacity(size);
-        } else if self.bytes() > self.capacity() {
+        let resize = |size| match size {
+            Some(size) => self.set_capacity(size),
             // Schemas that an earlier query held may be free to go by now.
-            self.set_capacity(self.capacity());
+            None if self.bytes() > self.capacity() => self.set_capacity(self.capacity()),
+            None => {}
+        };
+        match config.extensions.get::<FastscanOptions>() {
+            Some(options) => self.budget.follow_footer_size(options, resize),
+            None => resize(None),
         }
     }
 

@@ -108,10 +108,12 @@ impl Caches {
             statistics: config.get_extension().unwrap_or_else(|| Arc::clone(&self.statistics)),
         };
         caches.footers.follow(config.options());
-        if let Some(options) = config.options().extensions.get::<FastscanOptions>()
-            && let Some(size) = caches.statistics.budget.new_statistics_size(options)
-        {
-            caches.statistics.snapshots.set_capacity(size as u64);
+        if let Some(options) = config.options().extensions.get::<FastscanOptions>() {
+            caches.statistics.budget.follow_statistics_size(options, |size| {
+                if let Some(size) = size {
+                    caches.statistics.snapshots.set_capacity(size as u64);
+                }
+            });
         }
         caches
     }
