@@ -68,6 +68,8 @@ def table(queries: list[Query], figure: str) -> list[str]:
 
 def markdown(results: Results) -> str:
     lines = []
+    if failures := results["failures"]:
+        lines += ["## Failures", "", "Totals and means leave these out.", "", *(f"- {text}" for text in failures), ""]
     for suite in dict.fromkeys(query["suite"] for query in results["queries"]):
         queries = [query for query in results["queries"] if query["suite"] == suite]
         lines += [f"## {suite}", "", f"Rivals: {', '.join(queries[0]['rivals'])}.", ""]
