@@ -16,6 +16,7 @@ use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 use crate::identity::FileId;
 use crate::layout::LayoutKey;
 use crate::opener_metadata::ColumnUse;
+use crate::tasks::{detached, let_woken_tasks_run};
 
 /// What the cache itself spends on an entry, beyond its key and value.
 const ENTRY_OVERHEAD: usize = 2 * size_of::<(Key, Entry)>() + 64;
@@ -127,6 +128,8 @@ pub struct FooterCache {
     budget: Budget,
     hits: AtomicU64,
     misses: AtomicU64,
+    /// Held by each caller that may be waiting for another's load.
+    waiters: Arc<()>,
 }
 
 impl Default for FooterCache {
@@ -156,7 +159,8 @@ impl FooterCache {
             Err(_) => Cache::with(1, capacity as u64, Accounting, hasher, Accounting),
         };
         let budget = Budget::new(capacity);
-        Self { entries, budget, hits: AtomicU64::new(0), misses: AtomicU64::new(0) }
+        let (hits, misses) = (AtomicU64::new(0), AtomicU64::new(0));
+        Self { entries, budget, hits, misses, waiters: Arc::default() }
     }
 
     /// The budget, in bytes.
@@ -266,8 +270,11 @@ impl FooterCache {
             return Ok((value, true));
         }
         let (cache, load) = (Arc::clone(self), load());
-        crate::tasks::detached(async move {
-            match cache.entries.get_value_or_guard_async(&key).await {
+        let loaded = detached(async move {
+            let waiter = Arc::clone(&cache.waiters);
+            let found = cache.entries.get_value_or_guard_async(&key).await;
+            drop(waiter);
+            match found {
                 Ok(entry) => {
                     cache.hits.fetch_add(1, Ordering::Relaxed);
                     let mismatch = |_| internal_datafusion_err!("wrong type of entry at {key:?}");
@@ -281,7 +288,11 @@ impl FooterCache {
                 }
             }
         })
-        .await
+        .await;
+        if Arc::strong_count(&self.waiters) > 1 {
+            let_woken_tasks_run().await;
+        }
+        loaded
     }
 
     fn entry<T: Weighed>(key: &Key, value: &Arc<T>) -> Entry {

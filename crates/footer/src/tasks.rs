@@ -1,5 +1,6 @@
 //! Running metadata work on the tokio runtime, or in place where there is none.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
@@ -35,6 +36,15 @@ pub(crate) async fn detached<T: Send + 'static>(
         (Poll::Pending, Ok(runtime)) => runtime.spawn(load).await.map_err(join_error)?,
         (Poll::Pending, Err(_)) => load.await,
     }
+}
+
+/// tokio keeps the task that was woken last on the waking thread, where no other thread can take
+/// it. It would wait there for all the decoding that follows a load.
+///
+/// `yield_now` would only swap the two, since it holds this task back until the thread is idle.
+pub(crate) async fn let_woken_tasks_run() {
+    poll_fn(|context| Poll::Ready(context.waker().clone())).await.wake();
+    futures::pending!();
 }
 
 tokio::task_local! {

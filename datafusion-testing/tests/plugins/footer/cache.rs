@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use datafusion_fastscan::footer::CachingReaderFactory;
 use datafusion_fastscan::{FooterCache, FooterExt};
+use futures::FutureExt;
+use object_store::limit::LimitStore;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};
@@ -34,6 +36,24 @@ async fn concurrent_misses_load_a_file_once() {
     assert!(loaded.iter().all(|metadata| Arc::ptr_eq(metadata.metadata(), loaded[0].metadata())));
     // One skim and one decode.
     assert_eq!(cache.misses(), 2);
+}
+
+/// Outside tokio nothing is spawned, so the test decides who is polled when.
+#[test]
+fn a_load_gives_way_to_those_that_waited_for_it() {
+    let store = Arc::new(LimitStore::new(InMemory::new(), 1));
+    let factory = CachingReaderFactory::new(Arc::clone(&store) as _, Arc::default());
+    let [lone, shared] = ["a", "b"].map(|name| put(&store, name, 3).now_or_never().unwrap());
+    factory.arrow_reader_metadata(&lone, None).now_or_never().unwrap().unwrap();
+
+    let only_permit = store.get(&lone.location).now_or_never().unwrap().unwrap();
+    let [mut loader, mut waiter] =
+        [(); 2].map(|()| Box::pin(factory.arrow_reader_metadata(&shared, None)));
+    assert!((&mut loader).now_or_never().is_none() && (&mut waiter).now_or_never().is_none());
+    drop(only_permit);
+    assert!((&mut loader).now_or_never().is_none(), "the loader ran on");
+    waiter.now_or_never().unwrap().unwrap();
+    loader.now_or_never().unwrap().unwrap();
 }
 
 #[tokio::test]
