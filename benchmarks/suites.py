@@ -108,7 +108,7 @@ def ordinary(data: Data) -> Iterator[Case]:
     tuned = ("tuned", "tuned+pushdown")
     yield Case("wide *", {"t": data.workload("wide")}, "SELECT * FROM t", rivals=tuned, sample="id % 9973 = 0")
     table = {"t": data.grid(1, 10, int(2_000_000 * data.scale))}
-    one_file = partial(Case, tables=table, rivals=tuned, also=(CONTROL,), close=True)
+    one_file = partial(Case, tables=table, rivals=tuned, also=(CONTROL, "--stock"), close=True)
     yield one_file("one file *", sql="SELECT * FROM t", sample="id % 9973 = 0")
     for name in ("point", "filter", "group"):
         yield one_file(f"one file {name}", sql=QUERIES["wide"][name])
@@ -122,7 +122,7 @@ def selectivity(data: Data) -> Iterator[Case]:
         for percent in (0.01, 0.1, 1, 3, 10, 50, 100):
             sql = f"SELECT {columns} FROM t WHERE l_partkey <= {round(2_000 * data.scale * percent)}"
             table = {"t": data.tpch()["lineitem"]}
-            yield Case(f"{width} {percent}%", table, sql, rivals=rivals, close=True, sample=sample)
+            yield Case(f"{width} {percent}%", table, sql, rivals=rivals, also=(CONTROL,), close=True, sample=sample)
 
 
 def growth(data: Data) -> Iterator[Case]:
