@@ -13,7 +13,7 @@ use datafusion_fastscan_common::pruning::Summary;
 
 use crate::cache::{Key, Weighed};
 use crate::footer::Footer;
-use crate::format::chunk::RawChunk;
+use crate::format::chunk::{PageCounts, RawChunk};
 use crate::format::splice::decode_row_groups;
 use crate::format::{Malformed, Parsed};
 use crate::layout::Layout;
@@ -30,7 +30,7 @@ pub struct Chunk {
     pub distinct_count: Option<u64>,
     /// The size of its pages once decompressed.
     pub uncompressed_size: u64,
-    data_pages: Option<i64>,
+    data_pages: Option<PageCounts>,
 }
 
 impl Chunk {
@@ -42,6 +42,11 @@ impl Chunk {
             uncompressed_size: raw.uncompressed_size.try_into().unwrap_or(0),
             data_pages: raw.data_pages,
         })
+    }
+
+    /// How many of its data pages the footer claims to be dictionary-encoded.
+    pub fn dictionary_encoded_pages(&self) -> Option<usize> {
+        self.data_pages.map(|pages| pages.dictionary_encoded as usize)
     }
 }
 
@@ -97,7 +102,7 @@ impl Columns {
         let index_length = self.metadata.row_group(group).column(leaf).offset_index_length();
         match (index_length, self.chunk(group, leaf).data_pages) {
             (None, _) => false,
-            (_, Some(pages)) => pages > 1,
+            (_, Some(pages)) => pages.all > 1,
             (Some(length), None) => length > ONE_PAGE_INDEX_BYTES,
         }
     }

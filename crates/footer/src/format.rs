@@ -1,6 +1,7 @@
 //! The bytes of Parquet metadata: finding the parts of a footer, and decoding some of them.
 
 pub(crate) mod chunk;
+pub(crate) mod page_header;
 pub(crate) mod page_index;
 mod shape;
 pub(crate) mod skim;

@@ -58,6 +58,7 @@ pub mod internal {
     pub use crate::columns::{Chunk, Columns};
     pub use crate::file_format::{is_hidden, plain_parquet_options};
     pub use crate::footer::Footer;
+    pub use crate::format::page_header::needs_no_dictionary;
     pub use crate::identity::{FileId, LocalVersion};
     pub use crate::inference::{
         FileSchema, coerce_int96, file_schemas, infer_schema, table_schema,

@@ -23,6 +23,7 @@
 mod bloom;
 mod decode;
 mod direct;
+mod fetch;
 mod file_reader;
 mod filter;
 mod lift;

@@ -130,6 +130,7 @@ pub(crate) struct Metrics {
     pub filtered_first: Count,
     pub decoded_together: Count,
     pub decoded_flat: Count,
+    pub dictionaries_skipped: Count,
     footers: FooterMetrics,
     set: ExecutionPlanMetricsSet,
     partition: usize,
@@ -143,10 +144,16 @@ impl Metrics {
             filtered_first: summary_metric(set).counter("row_groups_filtered_first", partition),
             decoded_together: summary_metric(set).counter("row_groups_decoded_together", partition),
             decoded_flat: MetricBuilder::new(set).counter("chunks_decoded_flat", partition),
+            dictionaries_skipped: MetricBuilder::new(set)
+                .counter("dictionaries_skipped", partition),
             footers: FooterMetrics::new(set, partition),
             set: set.clone(),
             partition,
         }
+    }
+
+    pub fn count_fallback(&self, reason: &'static str) {
+        count_fallback(&self.set, self.partition, reason);
     }
 }
 
@@ -248,7 +255,7 @@ impl Morselizer for Opener {
         let id = file.extensions.get_arc::<FileId>();
         let Some(id) = id.filter(|_| !planned_by_provider && file.arrow_schema.is_none()) else {
             let reason = if planned_by_provider { "access_plan" } else { "supplied_schema" };
-            count_fallback(&metrics.set, metrics.partition, reason);
+            metrics.count_fallback(reason);
             return scan.stock.plan_file(file);
         };
         let may_match = scan.may_match(&file);

@@ -89,6 +89,7 @@ async fn generated_queries_return_the_rows_that_memory_does() {
             "row_groups_pruned_dynamic_filter",
             "page_index_rows_pruned",
             "row_groups_filtered_first",
+            "dictionaries_skipped",
             "leaves_decoded",
             "footer_cache_hits",
             "footer_cache_misses",

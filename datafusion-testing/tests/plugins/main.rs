@@ -8,6 +8,7 @@ mod footer {
 }
 mod nested {
     mod access;
+    mod dictionaries;
     mod levels;
     mod scans;
 }

@@ -4,6 +4,7 @@
 //! was flagged as exact or merely not flagged.
 
 use super::Parsed;
+use super::page_header::DICTIONARY_ENCODINGS;
 use super::thrift::{BINARY, Cursor, FALSE, I32, I64, LIST, STRUCT, TRUE};
 
 const DATA_PAGE_TYPES: [i64; 2] = [0, 3];
@@ -26,7 +27,14 @@ pub struct RawChunk<'a> {
     pub claims: Claims<'a>,
     pub distinct_count: Option<i64>,
     pub uncompressed_size: i64,
-    pub data_pages: Option<i64>,
+    pub data_pages: Option<PageCounts>,
+}
+
+/// What the footer says of a chunk's data pages.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct PageCounts {
+    pub all: u32,
+    pub dictionary_encoded: u32,
 }
 
 impl<'a> RawChunk<'a> {
@@ -76,17 +84,22 @@ impl<'a> RawChunk<'a> {
     }
 
     fn count_pages(&mut self, cursor: &mut Cursor<'_>) -> Parsed<()> {
-        let (mut page_type, mut count) = (-1, 0);
+        let (mut page_type, mut encoding, mut count) = (-1, -1, 0);
         cursor.fields(|cursor, id, kind| {
             match (id, kind) {
                 (1, I32) => page_type = cursor.int()?,
-                (3, I32) => count = cursor.int()?,
+                (2, I32) => encoding = cursor.int()?,
+                (3, I32) => count = u32::try_from(cursor.int()?).unwrap_or(0),
                 _ => return Ok(false),
             }
             Ok(true)
         })?;
         if DATA_PAGE_TYPES.contains(&page_type) {
-            self.data_pages = Some(self.data_pages.unwrap_or(0).saturating_add(count));
+            let pages = self.data_pages.get_or_insert_default();
+            pages.all = pages.all.saturating_add(count);
+            if DICTIONARY_ENCODINGS.contains(&encoding) {
+                pages.dictionary_encoded = pages.dictionary_encoded.saturating_add(count);
+            }
         }
         Ok(())
     }

@@ -125,7 +125,10 @@ impl Table {
             name = format!("part={part}/{name}");
             expected.push(Arc::new(StringArray::from(vec![part; rows])));
         }
-        let properties = writer_settings(random).set_sorting_columns(self.sorted_by(&schema));
+        // In every other file, most columns outgrow their dictionary within a chunk.
+        let properties = writer_settings(random)
+            .set_dictionary_page_size_limit([64, 1 << 20][number % 2])
+            .set_sorting_columns(self.sorted_by(&schema));
         File {
             name,
             bytes: encode(&RecordBatch::try_new(schema, stored).unwrap(), properties),
