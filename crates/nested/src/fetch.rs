@@ -82,10 +82,8 @@ impl Request {
         selected: &Rows,
         skip_dictionaries: bool,
     ) -> Self {
-        let all = selected.ranges();
-        let span =
-            all.first().map_or(0, |first| first.start)..all.last().map_or(0, |last| last.end);
-        let dense = span.len() < (2 * all.len() + 1) * MIN_ROWS_PER_SKIP;
+        let span = selected.span();
+        let dense = span.len() < (2 * selected.ranges().len() + 1) * MIN_ROWS_PER_SKIP;
         let (mut request, mut start) = (Self::default(), 0);
         for part in &run.0 {
             let in_span = span.start.saturating_sub(start)..span.end.saturating_sub(start);
@@ -118,8 +116,7 @@ impl Request {
 }
 
 fn locations(part: &Part, leaf: usize) -> Option<&Vec<PageLocation>> {
-    let pages = part.pages.as_ref().filter(|_| !part.is_whole())?;
-    Some(&pages.0[leaf].as_ref()?.locations)
+    part.locations(leaf).filter(|_| !part.is_whole())
 }
 
 /// The bytes of each data page that holds any of `rows`.

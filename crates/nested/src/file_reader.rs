@@ -13,6 +13,7 @@ use futures::stream::{self, BoxStream};
 use crate::decode::{Batches, Decoder};
 use crate::filter::Filter;
 use crate::opener::Scan;
+use crate::pieces;
 use crate::prune::{LeafPruner, group_bounds};
 use crate::read_plan::ReadPlan;
 use crate::selection::{Part, Rows, Run};
@@ -54,6 +55,28 @@ impl OpenFile {
         }
         Ok(())
     }
+
+    /// If `run` is one large local row group that may be filtered first, shortens it to its first
+    /// piece and returns the rest.
+    async fn cut(&self, run: &mut Run) -> Result<Option<Part>> {
+        let (plan, is_local) = (&self.plan, self.footer.store().is_local());
+        if let ([part], Some(filter), Some((first, _))) =
+            (&mut run.0[..], &plan.filter, &plan.split)
+            && is_local
+            && self.scan.payoff.adapts()
+            && pieces::is_large(part)
+            && !filter.passes_everything()
+        {
+            self.load_pages(part, &plan.all.leaves).await?;
+            let pieces = pieces::cut(part, &self.columns, &plan.all.leaves, &first.leaves);
+            if let Some((piece, rest)) = pieces {
+                self.scan.metrics.cuts.add(1);
+                *part = piece;
+                return Ok(Some(rest));
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// A run that is being decoded.
@@ -73,6 +96,8 @@ pub(crate) struct FileReader {
     /// The rows that are still wanted, if no filter will drop any.
     limit: Option<usize>,
     reading: Option<Reading>,
+    /// What is left of a row group that is being read in pieces.
+    rest: Option<Part>,
 }
 
 impl FileReader {
@@ -126,7 +151,7 @@ impl FileReader {
         }
         groups.reverse();
         let limit = scan.limit.filter(|_| file.plan.filter.is_none());
-        Ok(Self { file, groups, pruned_by: pruner, limit, reading: None })
+        Ok(Self { file, groups, pruned_by: pruner, limit, reading: None, rest: None })
     }
 
     /// The file's batches, or `None` if all of it was pruned.
@@ -143,10 +168,14 @@ impl FileReader {
                 return Ok(Some(batch));
             }
             self.reading = None;
-            let run = self.next_run().await?;
+            let mut run = match self.rest.take() {
+                Some(rest) => Run(vec![rest]),
+                None => self.next_run().await?,
+            };
             if run.0.is_empty() {
                 return Ok(None);
             }
+            self.rest = self.file.cut(&mut run).await?;
             self.reading = Some(self.start(run).await?);
             // A filter may reject run after run of cached reads without ever suspending.
             tokio::task::coop::consume_budget().await;

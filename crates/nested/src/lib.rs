@@ -30,6 +30,7 @@ mod lift;
 mod opener;
 mod order;
 mod payoff;
+mod pieces;
 mod prune;
 mod read_plan;
 mod rule;

@@ -129,6 +129,7 @@ pub(crate) struct Metrics {
     pub compute: Time,
     pub filtered_first: Count,
     pub decoded_together: Count,
+    pub cuts: Count,
     pub decoded_flat: Count,
     pub dictionaries_skipped: Count,
     footers: FooterMetrics,
@@ -143,6 +144,7 @@ impl Metrics {
             compute: MetricBuilder::new(set).elapsed_compute(partition),
             filtered_first: summary_metric(set).counter("row_groups_filtered_first", partition),
             decoded_together: summary_metric(set).counter("row_groups_decoded_together", partition),
+            cuts: MetricBuilder::new(set).counter("row_group_cuts", partition),
             decoded_flat: MetricBuilder::new(set).counter("chunks_decoded_flat", partition),
             dictionaries_skipped: MetricBuilder::new(set)
                 .counter("dictionaries_skipped", partition),

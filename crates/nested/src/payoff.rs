@@ -29,9 +29,14 @@ impl Payoff {
         Self { mode, pause: Mutex::new((0, 0)) }
     }
 
+    /// Whether each run chooses for itself.
+    pub fn adapts(&self) -> bool {
+        self.mode == RowFilterMode::Auto
+    }
+
     /// Whether to filter the next run first, given the bytes that it could save.
     pub fn should_try(&self, is_local: bool, other_bytes: impl FnOnce() -> u64) -> bool {
-        if self.mode != RowFilterMode::Auto {
+        if !self.adapts() {
             return self.mode == RowFilterMode::Always;
         }
         let (left, _) = &mut *self.pause.lock();

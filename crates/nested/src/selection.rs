@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use datafusion_fastscan_footer::internal::GroupPages;
 
 /// Ascending row ranges that neither touch nor are empty.
@@ -24,6 +25,11 @@ impl Rows {
 
     pub fn count(&self) -> usize {
         self.0.iter().map(Range::len).sum()
+    }
+
+    /// From the first row to the last.
+    pub fn span(&self) -> Range<usize> {
+        self.0.first().map_or(0, |first| first.start)..self.0.last().map_or(0, |last| last.end)
     }
 }
 
@@ -51,6 +57,18 @@ impl Part {
 
     pub fn is_whole(&self) -> bool {
         self.selected.ranges().first().is_some_and(|first| first.len() == self.group_rows)
+    }
+
+    /// Where the pages of `leaf` lie, if its index is loaded.
+    pub fn locations(&self, leaf: usize) -> Option<&Vec<PageLocation>> {
+        Some(&self.pages.as_ref()?.0[leaf].as_ref()?.locations)
+    }
+
+    /// Only the selected rows that lie in `span`.
+    pub fn within(&self, span: Range<usize>) -> Self {
+        let clip = |range: &Range<usize>| range.start.max(span.start)..range.end.min(span.end);
+        let selected = self.selected.ranges().iter().map(clip).collect();
+        Self { selected, pages: self.pages.clone(), ..*self }
     }
 }
 

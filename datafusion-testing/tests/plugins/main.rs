@@ -10,6 +10,7 @@ mod nested {
     mod access;
     mod dictionaries;
     mod levels;
+    mod pieces;
     mod scans;
 }
 mod schemas;

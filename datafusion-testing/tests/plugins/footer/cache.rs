@@ -1,4 +1,6 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use datafusion_fastscan::footer::CachingReaderFactory;
@@ -38,6 +40,15 @@ async fn concurrent_misses_load_a_file_once() {
     assert_eq!(cache.misses(), 2);
 }
 
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 /// Outside tokio nothing is spawned, so the test decides who is polled when.
 #[test]
 fn a_load_gives_way_to_those_that_waited_for_it() {
@@ -51,7 +62,10 @@ fn a_load_gives_way_to_those_that_waited_for_it() {
         [(); 2].map(|()| Box::pin(factory.arrow_reader_metadata(&shared, None)));
     assert!((&mut loader).now_or_never().is_none() && (&mut waiter).now_or_never().is_none());
     drop(only_permit);
-    assert!((&mut loader).now_or_never().is_none(), "the loader ran on");
+    let woken = Arc::new(Woken::default());
+    let waker = Waker::from(Arc::clone(&woken));
+    assert!(loader.poll_unpin(&mut Context::from_waker(&waker)).is_pending(), "the loader ran on");
+    assert!(woken.0.load(Ordering::Relaxed), "the loader would never go on");
     waiter.now_or_never().unwrap().unwrap();
     loader.now_or_never().unwrap().unwrap();
 }
