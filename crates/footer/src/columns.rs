@@ -97,6 +97,11 @@ impl Columns {
         start..start + length
     }
 
+    /// How many bytes that is.
+    pub fn byte_count(&self, group: usize, leaf: usize) -> u64 {
+        self.metadata.row_group(group).column(leaf).byte_range().1
+    }
+
     /// Whether a chunk has an offset index that may let some of its pages be skipped.
     pub fn has_several_pages(&self, group: usize, leaf: usize) -> bool {
         let index_length = self.metadata.row_group(group).column(leaf).offset_index_length();

@@ -23,6 +23,13 @@ pub struct ChunkPages {
     pub summaries: Vec<Summary>,
 }
 
+impl ChunkPages {
+    /// The position of the page that holds `row`.
+    pub fn holding(&self, row: usize) -> usize {
+        self.locations.partition_point(|page| page.first_row_index as usize <= row) - 1
+    }
+}
+
 /// The pages of one row group, by leaf. A chunk without a usable index has `None`.
 #[derive(Debug)]
 pub struct GroupPages(pub Vec<Option<ChunkPages>>);

@@ -116,7 +116,7 @@ impl Request {
 }
 
 fn locations(part: &Part, leaf: usize) -> Option<&Vec<PageLocation>> {
-    part.locations(leaf).filter(|_| !part.is_whole())
+    part.index(leaf).filter(|_| !part.is_whole()).map(|index| &index.locations)
 }
 
 /// The bytes of each data page that holds any of `rows`.

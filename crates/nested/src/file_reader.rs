@@ -36,8 +36,7 @@ pub(crate) struct OpenFile {
 
 impl OpenFile {
     fn bytes(&self, group: usize, decoder: &Decoder) -> u64 {
-        let ranges = decoder.leaves.iter().map(|leaf| self.columns.byte_range(group, *leaf));
-        ranges.map(|range| range.end - range.start).sum()
+        decoder.leaves.iter().map(|leaf| self.columns.byte_count(group, *leaf)).sum()
     }
 
     fn pruner(&self) -> Option<Arc<LeafPruner>> {

@@ -30,8 +30,9 @@ pub(crate) fn cut(
             costs.fold((0, 0), |sum, c| (sum.0 + c.before, sum.1 + c.repeated));
         repeated <= before / ratio
     };
-    let largest = leaves.iter().copied().max_by_key(|leaf| chunk_bytes(part, columns, *leaf))?;
-    let starts = part.locations(largest)?.iter().map(|page| page.first_row_index as usize);
+    let largest =
+        leaves.iter().copied().max_by_key(|leaf| columns.byte_count(part.group, *leaf))?;
+    let starts = part.index(largest)?.locations.iter().map(|page| page.first_row_index as usize);
     let span = part.selected.span();
     let allowed = span.start + PIECE_ROWS..span.end.saturating_sub(PIECE_ROWS / 2);
     let row = starts.filter(|row| allowed.contains(row)).find(|row| {
@@ -49,11 +50,11 @@ struct Cost {
 
 impl Cost {
     fn of_cut(part: &Part, columns: &Columns, leaf: usize, row: usize) -> Self {
-        let Some(pages) = part.locations(leaf) else {
-            return Self { before: 0, repeated: chunk_bytes(part, columns, leaf) };
+        let Some(index) = part.index(leaf) else {
+            return Self { before: 0, repeated: columns.byte_count(part.group, leaf) };
         };
-        let holding = |row| pages.partition_point(|page| page.first_row_index <= row as i64) - 1;
-        let (first, next) = (holding(part.selected.span().start), holding(row));
+        let pages = &index.locations;
+        let (first, next) = (index.holding(part.selected.span().start), index.holding(row));
         let mut repeated = 0;
         if pages[next].first_row_index < row as i64 {
             repeated += pages[next].compressed_page_size as u64;
@@ -64,9 +65,4 @@ impl Cost {
         }
         Self { before: (pages[next].offset - pages[first].offset) as u64, repeated }
     }
-}
-
-fn chunk_bytes(part: &Part, columns: &Columns, leaf: usize) -> u64 {
-    let chunk = columns.byte_range(part.group, leaf);
-    chunk.end - chunk.start
 }

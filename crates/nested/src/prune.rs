@@ -114,8 +114,7 @@ impl LeafPruner {
             let Some(pages) = indexed(leaf) else {
                 return &columns.chunk(group, leaf).summary;
             };
-            &pages.summaries
-                [pages.locations.partition_point(|page| page.first_row_index <= start) - 1]
+            &pages.summaries[pages.holding(start as usize)]
         };
         let bounds = self.bounds(|leaf, data_type| {
             Bounds::new(data_type, starts.iter().map(|start| summary(leaf, *start)))

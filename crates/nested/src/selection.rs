@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::parquet::file::page_index::offset_index::PageLocation;
-use datafusion_fastscan_footer::internal::GroupPages;
+use datafusion_fastscan_footer::internal::{ChunkPages, GroupPages};
 
 /// Ascending row ranges that neither touch nor are empty.
 #[derive(Debug, Clone, Default)]
@@ -59,9 +58,9 @@ impl Part {
         self.selected.ranges().first().is_some_and(|first| first.len() == self.group_rows)
     }
 
-    /// Where the pages of `leaf` lie, if its index is loaded.
-    pub fn locations(&self, leaf: usize) -> Option<&Vec<PageLocation>> {
-        Some(&self.pages.as_ref()?.0[leaf].as_ref()?.locations)
+    /// The page index of `leaf`, if it is loaded.
+    pub fn index(&self, leaf: usize) -> Option<&ChunkPages> {
+        self.pages.as_ref()?.0[leaf].as_ref()
     }
 
     /// Only the selected rows that lie in `span`.
