@@ -7,7 +7,9 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, IsNotNullExpr, IsNullExpr};
 
-use crate::ColumnPath;
+use crate::adapter::Convert;
+use crate::leaves::leaf_count;
+use crate::path::ColumnPath;
 
 /// The columns and struct fields that a scan touches, with shared prefixes held once.
 ///
@@ -58,11 +60,9 @@ impl AccessTree {
                 self.insert(&path);
             } else if let Some(path) = null_tested_path(expr.as_ref()) {
                 self.node(path.segments());
-            } else if let Some(cast) = expr.downcast_ref::<CastExpr>()
-                && let Some(path) = ColumnPath::from_physical(cast.expr().as_ref())
-            {
+            } else if let Some((path, shape)) = cast_path(expr.as_ref()) {
                 if let Some(node) = self.node(path.segments()) {
-                    node.select_shape(cast.cast_type());
+                    node.select_shape(shape);
                 }
             } else {
                 pending.extend(expr.children());
@@ -138,26 +138,19 @@ impl FromIterator<ColumnPath> for AccessTree {
     }
 }
 
+fn cast_path(expr: &dyn PhysicalExpr) -> Option<(ColumnPath, &DataType)> {
+    let (input, to) = match expr.downcast_ref::<CastExpr>() {
+        Some(cast) => (cast.expr(), cast.cast_type()),
+        None => expr.downcast_ref::<Convert>().map(|c| (c.input(), c.target_type()))?,
+    };
+    Some((ColumnPath::from_physical(input.as_ref())?, to))
+}
+
 fn null_tested_path(expr: &dyn PhysicalExpr) -> Option<ColumnPath> {
     let is_null = expr.downcast_ref::<IsNullExpr>().map(IsNullExpr::arg);
     let tested =
         is_null.or_else(|| expr.downcast_ref::<IsNotNullExpr>().map(IsNotNullExpr::arg))?;
     ColumnPath::from_physical(tested.as_ref())
-}
-
-/// The number of Parquet leaves that store a value of `data_type`.
-#[doc(hidden)]
-pub fn leaf_count(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().map(|f| leaf_count(f.data_type())).sum(),
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::ListView(item)
-        | DataType::LargeListView(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _) => leaf_count(item.data_type()),
-        _ => 1,
-    }
 }
 
 #[derive(Default)]

@@ -8,14 +8,22 @@ mod options;
 mod path;
 
 #[doc(hidden)]
+pub mod adapter;
+#[doc(hidden)]
 pub mod budget;
+#[doc(hidden)]
+pub mod casts;
+#[doc(hidden)]
+pub mod leaves;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
 pub mod pruning;
 #[doc(hidden)]
 pub mod session;
+#[doc(hidden)]
+pub mod upstream;
 
-pub use access::{AccessTree, ResolvedAccess, leaf_count};
+pub use access::{AccessTree, ResolvedAccess};
 pub use options::{FastscanOptions, RowFilterMode, parse_size};
 pub use path::ColumnPath;

@@ -11,7 +11,7 @@
 //! and casts are already accounted for.
 
 mod bounds;
-mod casts;
+mod operand;
 mod relax;
 
 use std::collections::HashSet;
@@ -27,8 +27,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 pub use self::bounds::{Bounds, FileBounds, Summary};
-pub use self::casts::{is_widening, keeps_order, ordered_operand, value_type};
+pub use self::operand::ordered_operand;
 use crate::ColumnPath;
+pub use crate::casts::{is_widening, keeps_order, value_type};
 
 /// A question about one column that is answered for each container.
 #[derive(Debug)]

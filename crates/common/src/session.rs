@@ -56,6 +56,17 @@ pub fn put_logical_rule(
     }
 }
 
+/// Puts `rule` before DataFusion's own rules, unless it is there already.
+pub fn put_first_physical_rule(
+    builder: &mut SessionStateBuilder,
+    rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
+) {
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    if !replace(Some(rules), &rule, |old| old.name() == rule.name()) {
+        rules.insert(0, rule);
+    }
+}
+
 /// Registers a table function.
 pub fn put_table_function(
     builder: &mut SessionStateBuilder,

@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
 use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData, SortingColumn,
 };
+use datafusion_fastscan_common::leaves::leaf_count;
 use datafusion_fastscan_common::pruning::Summary;
 
 use crate::cache::{Key, Weighed};
@@ -134,7 +136,7 @@ impl Columns {
     }
 }
 
-fn sanitise(
+pub(crate) fn sanitise(
     column: ColumnChunkMetaData,
     summary: &Summary,
 ) -> Result<ColumnChunkMetaData, ParquetError> {
@@ -238,7 +240,9 @@ impl Footer {
         let usable = |(position, key): &(usize, &SortingColumn)| {
             let leaf = usize::try_from(key.column_idx).ok();
             leaf.is_some_and(|leaf| {
-                leaf < layout.file_leaves().len() && layout.judge(leaf).sorts_alike()
+                leaf < layout.file_leaves().len()
+                    && layout.judge(leaf).sorts_alike()
+                    && !could_mean_another_column(leaf, layout.arrow().fields())
             }) && filled().all(|group| group.sorted_by.get(*position) == Some(key))
         };
         let mut keys: Vec<_> =
@@ -263,6 +267,12 @@ impl Footer {
         }
         Ok(keys)
     }
+}
+
+/// A sort key should be the position of a leaf, but DataFusion's `COPY` writes that of a top-level
+/// column, and so do other programs. The two differ after a column with several leaves.
+fn could_mean_another_column(key: usize, columns: &Fields) -> bool {
+    key < columns.len() && columns[..key].iter().any(|column| leaf_count(column.data_type()) != 1)
 }
 
 /// The parquet crate panics on a chunk at a negative position.

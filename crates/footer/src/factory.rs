@@ -25,6 +25,8 @@ use crate::footer::Footer;
 use crate::identity::FileId;
 use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
 use crate::narrowing::Narrowing;
+use crate::stock::foreign::judged;
+use crate::stock::reader::{describe_damage, first_damaged_page};
 use crate::store::FileStore;
 
 /// How a factory that the scan rule may replace prints itself.
@@ -34,7 +36,8 @@ pub(crate) const PROVISIONAL_FACTORY: &str = "ProvisionalReaderFactory";
 /// which DataFusion would prune wrongly.
 ///
 /// It decodes all columns unless [`Self::with_columns`] names fewer. Reads fail if the file is
-/// no longer the version that its metadata came from. Encrypted files are read as in stock.
+/// no longer the version that its metadata came from, or if a page fails its checksum. The
+/// metadata of an encrypted file is neither narrowed nor cached.
 #[derive(Clone)]
 pub struct CachingReaderFactory {
     store: Arc<FileStore>,
@@ -140,6 +143,10 @@ impl Reader {
         let id = self.id().await.map_err(external)?;
         let parts = self.factory.store.read(&id, ranges).await.map_err(external)?;
         self.bytes_scanned.add(parts.iter().map(Bytes::len).sum());
+        if let Some(page) = first_damaged_page(ranges, &parts) {
+            let cause = describe_damage(self.metadata(None).await.ok().as_deref(), page);
+            return Err(external(self.factory.store.error(self.file.path(), cause)));
+        }
         Ok(parts)
     }
 
@@ -158,7 +165,7 @@ impl Reader {
                 self.size_hint,
                 &self.metrics,
             )?;
-            return Ok(reader.get_metadata(options).await?);
+            return Ok(judged(reader.get_metadata(options).await?)?);
         };
         let (layout, metadata) = match scan {
             Some(scan) => {

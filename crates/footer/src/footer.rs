@@ -15,13 +15,11 @@ use parking_lot::Mutex;
 use crate::cache::{FooterCache, Key, Weighed};
 use crate::format::skim::{self, MAX_FOOTER_BYTES, Skim};
 use crate::format::{Malformed, Parsed, guarded};
-use crate::identity::{FileId, HASHER};
+use crate::identity::{FileId, FooterChecksum, HASHER};
 use crate::layout::{Hint, Layout, LayoutKey};
-use crate::store::FileStore;
-use crate::trust;
+use crate::store::{FileStore, TRAILER};
+use crate::trust::WriterFaults;
 
-/// A footer's length, then `PAR1`.
-const TRAILER: u64 = 8;
 /// Chunk metadata up to this size stays with the index, since reading it again costs more.
 const SMALL_CHUNK_BYTES: usize = 8 << 10;
 /// Chunk metadata that lies at most this far apart is read as one range.
@@ -52,6 +50,8 @@ pub(crate) struct Index {
     /// The footer's position in the file.
     start: u64,
     key_values_hash: u64,
+    /// Set for a local file.
+    checksum: Option<FooterChecksum>,
     small_chunks: Option<Span>,
 }
 
@@ -110,6 +110,9 @@ impl Footer {
             }
         };
         let (index, hit) = cache.get_or_load(Key::Index(Arc::clone(id)), load).await?;
+        if let Some(checksum) = Option::as_ref(&index).and_then(|index| index.checksum) {
+            id.set_footer_checksum(checksum);
+        }
         Ok(Option::clone(&index).map(|index| Self {
             cache: Arc::clone(cache),
             store: Arc::clone(store),
@@ -178,6 +181,11 @@ impl Footer {
     /// An error that names the file. `cause` continues the sentence.
     pub fn error(&self, cause: impl std::fmt::Display) -> DataFusionError {
         self.store.error(&self.id.meta().location, cause)
+    }
+
+    /// `error`, which arose while reading this file, with the file's name in it.
+    pub fn name_file_in(&self, error: DataFusionError) -> DataFusionError {
+        self.store.name_file_in(&self.id.meta().location, error)
     }
 
     /// A hash of the file's key-value metadata.
@@ -322,6 +330,7 @@ impl Index {
         Ok(Some(Arc::new(Self {
             start: id.meta().size - TRAILER - footer.len() as u64,
             key_values_hash: std::hash::BuildHasher::hash_one(&*HASHER, key_values),
+            checksum: store.is_local().then(|| FooterChecksum::of(footer)),
             skim,
             layout,
             small_chunks,
@@ -338,7 +347,7 @@ fn shared_layout(cache: &FooterCache, skim: &Skim, footer: &[u8]) -> Parsed<Arc<
     let key = Arc::new(LayoutKey {
         schema: footer[skim.schema.clone()].to_vec(),
         column_orders: skim.column_orders.clone().map(|range| footer[range].to_vec()),
-        misorders_decimals: trust::misorders_decimals(skim.created_by.as_deref()),
+        writer: WriterFaults::of(skim.created_by.as_deref()),
         hint: hint.transpose()?.map(|hint| Hint::clone(&hint)),
     });
     cache.get_or_build(&Key::Layout(Arc::clone(&key)), || Layout::decode(&key))

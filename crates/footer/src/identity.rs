@@ -1,7 +1,7 @@
 //! Which version of which file: the key of everything that is cached.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -23,20 +23,42 @@ pub struct LocalVersion {
     size: u64,
     modified: SystemTime,
     changed: (i64, i64),
+    /// A hash of its mode, owner and number of links, whose changes also move the change time.
+    attributes: u64,
 }
 
 impl LocalVersion {
     /// The version that `metadata` describes.
     pub fn of(metadata: &std::fs::Metadata) -> Self {
         #[cfg(unix)]
-        let (device, inode, changed) = {
+        let (device, inode, changed, attributes) = {
             use std::os::unix::fs::MetadataExt;
-            (metadata.dev(), metadata.ino(), (metadata.ctime(), metadata.ctime_nsec()))
+            let attributes = [
+                metadata.nlink(),
+                metadata.mode().into(),
+                metadata.uid().into(),
+                metadata.gid().into(),
+            ];
+            let attributes = attributes.iter().fold(0u64, |hash, part| hash.rotate_left(16) ^ part);
+            (metadata.dev(), metadata.ino(), (metadata.ctime(), metadata.ctime_nsec()), attributes)
         };
         #[cfg(not(unix))]
-        let (device, inode, changed) = (0, 0, (0, 0));
+        let (device, inode, changed, attributes) = (0, 0, (0, 0), 0);
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
-        Self { device, inode, size: metadata.len(), modified, changed }
+        Self { device, inode, size: metadata.len(), modified, changed, attributes }
+    }
+
+    pub(crate) fn attributes(&self) -> u64 {
+        self.attributes
+    }
+
+    /// Whether the two could be one file before and after a `chmod` or a new hard link.
+    pub(crate) fn differs_only_in_status(&self, other: &Self) -> bool {
+        *self == Self { changed: self.changed, attributes: self.attributes, ..*other }
+    }
+
+    pub(crate) fn change_time_in_nanoseconds(&self) -> i64 {
+        self.changed.0.wrapping_mul(1_000_000_000).wrapping_add(self.changed.1)
     }
 
     /// The file's size.
@@ -62,6 +84,20 @@ impl LocalVersion {
     }
 }
 
+/// The length of a footer and its CRC-32. It is never zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FooterChecksum(u64);
+
+impl FooterChecksum {
+    pub fn of(footer: &[u8]) -> Self {
+        Self((footer.len() as u64) << 32 | u64::from(crc32fast::hash(footer)))
+    }
+
+    pub fn footer_length(self) -> u64 {
+        self.0 >> 32
+    }
+}
+
 /// One version of one file in one store. Scans carry it as a `PartitionedFile` extension.
 #[derive(Debug)]
 pub struct FileId {
@@ -72,6 +108,10 @@ pub struct FileId {
     outdated: AtomicBool,
     /// Zero while unknown.
     tail_size: AtomicU32,
+    /// Zero until the footer of a local file has been opened.
+    footer_checksum: AtomicU64,
+    /// A later change time at which the file was found to hold the same bytes.
+    pub(crate) unchanged_at: AtomicI64,
 }
 
 impl FileId {
@@ -87,8 +127,17 @@ impl FileId {
 
     fn new(store: Arc<str>, meta: ObjectMeta, local: Option<LocalVersion>) -> Arc<Self> {
         let hash = HASHER.hash_one((&meta.location, meta.last_modified, &meta.e_tag, local));
-        let (outdated, tail_size) = Default::default();
-        Arc::new(Self { store, meta, local, hash, outdated, tail_size })
+        let (outdated, tail_size, footer_checksum, unchanged_at) = Default::default();
+        Arc::new(Self {
+            store,
+            meta,
+            local,
+            hash,
+            outdated,
+            tail_size,
+            footer_checksum,
+            unchanged_at,
+        })
     }
 
     /// The file as its store lists it.
@@ -118,6 +167,15 @@ impl FileId {
     /// Lets the footer be read with one request. A wrong size only costs a second one.
     pub fn set_tail_size(&self, bytes: u32) {
         self.tail_size.store(bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn footer_checksum(&self) -> Option<FooterChecksum> {
+        let checksum = self.footer_checksum.load(Ordering::Relaxed);
+        (checksum != 0).then_some(FooterChecksum(checksum))
+    }
+
+    pub(crate) fn set_footer_checksum(&self, checksum: FooterChecksum) {
+        self.footer_checksum.store(checksum.0, Ordering::Relaxed);
     }
 
     pub(crate) fn store(&self) -> &str {

@@ -3,53 +3,27 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::Session;
-use datafusion::common::{Result, config_err};
+use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
 use datafusion::datasource::physical_plan::parquet::{
-    Int96Coercer, transform_binary_to_string, transform_schema_to_view,
+    transform_binary_to_string, transform_schema_to_view,
 };
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::schema::types::SchemaDescriptor;
+use datafusion_fastscan_common::leaves::all_nullable;
 use parking_lot::Mutex;
 
 use crate::cache::FooterCache;
 use crate::footer::Footer;
+use crate::format::skim::SPARK_KEYS;
 use crate::identity::FileId;
+use crate::int96::{MICROSECONDS, coerced_type, int96_as};
 use crate::merge::merge_schemas;
 use crate::store::FileStore;
 use crate::tasks::for_each_file;
-
-/// `schema`, with INT96 columns read in the unit and zone that `options` ask for.
-pub fn coerce_int96(
-    parquet: &SchemaDescriptor,
-    schema: Schema,
-    options: &ParquetOptions,
-) -> Result<Schema> {
-    let unit = match options.coerce_int96.as_deref().map(str::to_ascii_lowercase).as_deref() {
-        None => return Ok(schema),
-        Some("s") => TimeUnit::Second,
-        Some("ms") => TimeUnit::Millisecond,
-        Some("us") => TimeUnit::Microsecond,
-        Some("ns") => TimeUnit::Nanosecond,
-        Some(other) => {
-            return config_err!(
-                "Unknown or unsupported parquet coerce_int96: {other}. Use ns, us, ms or s"
-            );
-        }
-    };
-    let zone = options.coerce_int96_tz.as_deref();
-    if let Some(Err(cause)) = zone.map(str::parse::<datafusion::arrow::array::timezone::Tz>) {
-        return config_err!(
-            "Invalid parquet coerce_int96_tz {:?}: {cause}",
-            zone.unwrap_or_default()
-        );
-    }
-    let coercer = Int96Coercer::new(parquet, &schema, &unit).with_timezone(zone.map(Arc::from));
-    Ok(coercer.coerce().unwrap_or(schema))
-}
 
 /// The schema of one file. Files that have the same one mostly share its allocation.
 #[derive(Debug, Clone)]
@@ -104,23 +78,33 @@ pub fn table_schema<'a>(
     let (mut addresses, mut distinct) = (HashSet::new(), HashSet::new());
     let schemas = files
         .filter(|(_, schema)| addresses.insert(Arc::as_ptr(schema)) && distinct.insert(*schema))
-        .map(|(file, schema)| (store.show(&file.meta().location), schema.as_ref().clone()));
+        .map(|(file, schema)| {
+            let mut schema = nullable_schema(schema);
+            if options.binary_as_string {
+                schema = transform_binary_to_string(&schema);
+            }
+            (store.show(&file.meta().location), schema)
+        });
     let mut schema = merge_schemas(&schemas.collect::<Vec<_>>())?;
-    if options.binary_as_string {
-        schema = transform_binary_to_string(&schema);
-    }
     if options.schema_force_view_types {
         schema = transform_schema_to_view(&schema);
     }
     Ok(Arc::new(schema))
 }
 
+/// `schema`, with NULL allowed everywhere. The next file may have NULLs where the last had none,
+/// and DataFusion answers `IS NULL` on a `NOT NULL` column without reading it.
+pub(crate) fn nullable_schema(schema: &Schema) -> Schema {
+    let fields: Fields = schema.fields().iter().map(all_nullable).collect();
+    Schema::new_with_metadata(fields, schema.metadata().clone())
+}
+
 struct Inference {
     cache: Arc<FooterCache>,
     store: Arc<FileStore>,
     options: ParquetOptions,
-    /// The schema for each layout and key-value metadata so far.
-    seen: Mutex<HashMap<(u64, u64), SchemaRef>>,
+    /// The schema for each layout, key-value metadata and choice of INT96 unit so far.
+    seen: Mutex<HashMap<(u64, u64, bool), SchemaRef>>,
 }
 
 impl Inference {
@@ -129,7 +113,9 @@ impl Inference {
             return Ok(FileSchema { schema: self.encrypted_schema(id).await?, encrypted: true });
         };
         let (layout, skip_metadata) = (footer.layout(), self.options.skip_metadata);
-        let key = (layout.id(), if skip_metadata { 0 } else { footer.key_values_hash() });
+        let is_by_spark = footer.index.skim.is_by_spark;
+        let key =
+            (layout.id(), if skip_metadata { 0 } else { footer.key_values_hash() }, is_by_spark);
         if let Some(schema) = self.seen.lock().get(&key) {
             return Ok(FileSchema { schema: Arc::clone(schema), encrypted: false });
         }
@@ -137,7 +123,7 @@ impl Inference {
             true => layout.arrow().as_ref().clone(),
             false => footer.schema_with_metadata().await?,
         };
-        let schema = self.apply_options(layout.parquet(), schema)?;
+        let schema = self.apply_options(layout.parquet(), schema, is_by_spark)?;
         let schema = Arc::clone(self.seen.lock().entry(key).or_insert(schema));
         Ok(FileSchema { schema, encrypted: false })
     }
@@ -150,11 +136,21 @@ impl Inference {
         })?;
         let file = metadata.file_metadata();
         let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-        self.apply_options(file.schema_descr(), schema)
+        let mut pairs = file.key_value_metadata().into_iter().flatten();
+        let is_by_spark = pairs.any(|pair| SPARK_KEYS.contains(&pair.key.as_str()));
+        self.apply_options(file.schema_descr(), schema, is_by_spark)
     }
 
-    fn apply_options(&self, parquet: &SchemaDescriptor, schema: Schema) -> Result<SchemaRef> {
-        let mut schema = coerce_int96(parquet, schema, &self.options)?;
+    fn apply_options(
+        &self,
+        parquet: &SchemaDescriptor,
+        mut schema: Schema,
+        is_by_spark: bool,
+    ) -> Result<SchemaRef> {
+        // Spark's times are microseconds, and its users' dates such as 9999-12-31 need their range.
+        if let Some(chosen) = coerced_type(&self.options)?.or(is_by_spark.then_some(MICROSECONDS)) {
+            schema = int96_as(parquet, schema, &chosen);
+        }
         if self.options.skip_metadata {
             let bare = |field: &Arc<Field>| match field.metadata().is_empty() {
                 true => Arc::clone(field),

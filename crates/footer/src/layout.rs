@@ -15,20 +15,21 @@ use datafusion::parquet::arrow::{
 use datafusion::parquet::basic::ColumnOrder;
 use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
-use datafusion_fastscan_common::{AccessTree, ColumnPath, leaf_count};
+use datafusion_fastscan_common::leaves::{leaf_count, leaf_types};
+use datafusion_fastscan_common::{AccessTree, ColumnPath};
 
 use crate::format::skim::{Skim, column_order_ids};
 use crate::format::splice::decode_schema;
 use crate::format::{Malformed, Parsed, guarded};
 use crate::identity::HASHER;
-use crate::trust::{Judge, Provenance};
+use crate::trust::{Judge, Provenance, WriterFaults};
 
 /// What makes two files' schemas the same.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct LayoutKey {
     pub schema: Vec<u8>,
     pub column_orders: Option<Vec<u8>>,
-    pub misorders_decimals: bool,
+    pub writer: WriterFaults,
     /// The fields in `ARROW:schema`. Its other contents often differ from file to file.
     pub hint: Option<Hint>,
 }
@@ -102,8 +103,7 @@ impl Layout {
         let hint = key.hint.as_ref().map(|hint| encode_hint(&hint.fields));
         let arrow = to_arrow(&parquet, hint.as_ref())?;
 
-        let mut leaf_types = Vec::with_capacity(parquet.num_columns());
-        arrow.fields().iter().for_each(|field| push_leaf_types(field.data_type(), &mut leaf_types));
+        let leaf_types = leaf_types(arrow.fields());
         if leaf_types.len() != parquet.num_columns() {
             return Err(Malformed::new("its Arrow and Parquet schemas have different leaves"));
         }
@@ -111,11 +111,7 @@ impl Layout {
         let judges = parquet.columns().iter().zip(leaf_types).enumerate();
         let judges = judges.map(|(position, (leaf, data_type))| {
             let order = orders.as_ref().map(|orders| orders.get(position).copied().unwrap_or(0));
-            Judge::new(
-                leaf,
-                data_type,
-                Provenance { order, misorders_decimals: key.misorders_decimals },
-            )
+            Judge::new(leaf, data_type, Provenance { order, writer: key.writer })
         });
         Ok(Self {
             id: next_id(),
@@ -252,16 +248,6 @@ fn encode_hint(fields: &Fields) -> KeyValue {
 fn to_arrow(parquet: &SchemaDescriptor, hint: Option<&KeyValue>) -> Parsed<SchemaRef> {
     let pairs = hint.map(|hint| vec![hint.clone()]);
     guarded(|| parquet_to_arrow_schema(parquet, pairs.as_ref())).map(Arc::new)
-}
-
-fn push_leaf_types<'a>(data_type: &'a DataType, types: &mut Vec<&'a DataType>) {
-    match data_type {
-        DataType::Struct(fields) => {
-            fields.iter().for_each(|field| push_leaf_types(field.data_type(), types));
-        }
-        // Statistics under a list or map are never used, so their leaves' types do not matter.
-        _ => types.extend(std::iter::repeat_n(data_type, leaf_count(data_type))),
-    }
 }
 
 /// `node` with only the sorted `leaves`, or `None` if it has none of them.

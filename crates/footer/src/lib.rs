@@ -22,7 +22,7 @@
 
 mod cache;
 mod columns;
-mod dynamic_filters;
+mod distrust;
 mod factory;
 mod file_format;
 mod footer;
@@ -30,15 +30,18 @@ mod format;
 mod function;
 mod identity;
 mod inference;
+mod int96;
 mod layout;
 mod merge;
 mod metrics;
 mod narrowing;
+mod notes;
 mod opener_metadata;
 mod pages;
 mod rule;
 mod shipped;
 mod source;
+mod stock;
 mod store;
 mod tasks;
 mod trust;
@@ -58,16 +61,18 @@ pub mod internal {
     pub use crate::columns::{Chunk, Columns};
     pub use crate::file_format::{is_hidden, plain_parquet_options};
     pub use crate::footer::Footer;
-    pub use crate::format::page_header::needs_no_dictionary;
+    pub use crate::format::page_header::{damage, find_damaged_page, needs_no_dictionary};
     pub use crate::identity::{FileId, LocalVersion};
-    pub use crate::inference::{
-        FileSchema, coerce_int96, file_schemas, infer_schema, table_schema,
-    };
+    pub use crate::inference::{FileSchema, file_schemas, infer_schema, table_schema};
+    pub use crate::int96::{Int96Check, int96_for_table};
     pub use crate::layout::Layout;
     pub use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
+    pub use crate::notes::{note_inferred, table_types};
     pub use crate::pages::{ChunkPages, GroupPages};
-    pub use crate::shipped::{note, with_notes};
-    pub use crate::source::{NarrowedSource, ScanOpener, ScanStart, after, planned};
+
+    pub use crate::source::{
+        NarrowedSource, ScanOpener, ScanStart, after, note, planned, with_notes,
+    };
     pub use crate::store::FileStore;
     pub use crate::tasks::{blocking, for_each_file};
 }
@@ -109,6 +114,7 @@ impl FooterExt for SessionStateBuilder {
         );
         let function = function::CacheFunction(Arc::clone(&cache));
         session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
+        session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));
         self
     }

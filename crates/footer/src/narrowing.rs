@@ -8,12 +8,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
-use datafusion::common::Result;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
-use datafusion::physical_expr_adapter::{
-    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapter, PhysicalExprAdapterFactory,
-};
-use datafusion_fastscan_common::pruning::is_widening;
+use datafusion_fastscan_common::adapter::differs_only_in_case;
+use datafusion_fastscan_common::leaves::all_nullable;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use parking_lot::Mutex;
 
@@ -47,15 +44,7 @@ pub(crate) struct Narrowing {
 impl Narrowing {
     pub fn new(source: &dyn FileSource, scan: &FileScanConfig) -> Self {
         let access = scan.expr_adapter_factory.is_none().then(|| {
-            let (mut tree, table) =
-                (accesses(source), source.table_schema().file_schema().fields());
-            // The opener finds no leaves for a key of a map in a struct, and only gets by where it
-            // has to cast the struct. Narrowing must not take that cast away.
-            for path in tree.paths() {
-                if path.segments().len() > 2 && path.find(table).is_none() {
-                    tree.insert(&ColumnPath::new(path.root()));
-                }
-            }
+            let (tree, table) = (accesses(source), source.table_schema().file_schema().fields());
             let fields = tree.resolve(table).fields;
             (tree, Arc::new(NarrowedTable(by_name(&fields))))
         });
@@ -63,11 +52,11 @@ impl Narrowing {
         Self { access, uses: uses.unwrap_or_default(), resolved: Mutex::default() }
     }
 
-    /// The adapter that goes with the narrowed metadata, if structs may be narrowed.
-    pub fn adapter(&self) -> Option<Arc<dyn PhysicalExprAdapterFactory>> {
+    /// The table's view of the narrowed metadata, if structs may be narrowed.
+    pub fn table(&self) -> Option<Arc<NarrowedTable>> {
         let (tree, table) = self.access.as_ref()?;
         let nested = |name| table.0.get(name).is_some_and(|field| field.data_type().is_nested());
-        tree.roots().any(nested).then(|| Arc::clone(table) as _)
+        tree.roots().any(nested).then(|| Arc::clone(table))
     }
 
     /// The leaves of `footer` to decode, and how the filter uses them.
@@ -80,18 +69,22 @@ impl Narrowing {
             resolved.clear();
         }
         let resolve = || {
-            let mut tree = tree.clone();
-            for field in &tree.resolve(footer.layout().arrow().fields()).fields {
-                if table.0.get(field.name()) != Some(field) {
-                    tree.insert(&ColumnPath::new(field.name()));
+            let (mut tree, file) = (tree.clone(), footer.layout().arrow().fields());
+            let found = tree.resolve(file).fields;
+            for field in found.iter().filter(|field| table.matching(field).is_none()) {
+                tree.insert(&ColumnPath::new(field.name()));
+            }
+            // The adapter must see a column that the file spells in another letter case.
+            if found.len() < table.0.len() {
+                for missing in table.0.keys().filter(|name| found.find(name).is_none()) {
+                    let twins =
+                        file.iter().filter(|field| differs_only_in_case(field.name(), missing));
+                    twins.for_each(|twin| tree.insert(&ColumnPath::new(twin.name())));
                 }
             }
             let layout = footer.narrow(&tree);
             let leaf = |(name, used): (&String, &ColumnUse)| {
-                let leaf = layout.leaf_of(&ColumnPath::new(name))?;
-                let declared = table.0.get(name)?.data_type();
-                let is_plain = is_widening(layout.leaf_type(leaf), declared);
-                Some((leaf, if is_plain { *used } else { ColumnUse::Converted }))
+                Some((layout.leaf_of(&ColumnPath::new(name))?, *used))
             };
             let mut uses: Vec<_> = self.uses.iter().filter_map(leaf).collect();
             uses.sort_unstable();
@@ -107,16 +100,22 @@ fn by_name(fields: &Fields) -> HashMap<String, FieldRef> {
 
 /// The table's columns, narrowed to what the scan touches.
 #[derive(Debug)]
-struct NarrowedTable(HashMap<String, FieldRef>);
+pub(crate) struct NarrowedTable(HashMap<String, FieldRef>);
 
-impl PhysicalExprAdapterFactory for NarrowedTable {
-    fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let in_file = by_name(file.fields());
-        let fields = table.fields().iter().map(|field| match self.0.get(field.name()) {
-            Some(narrowed) if in_file.get(field.name()) == Some(narrowed) => Arc::clone(narrowed),
-            _ => Arc::clone(field),
-        });
-        let table = Schema::new_with_metadata(fields.collect::<Fields>(), table.metadata().clone());
-        DefaultPhysicalExprAdapterFactory.create(Arc::new(table), file)
+impl NarrowedTable {
+    /// The narrowed column that has the shape of a file's `field`.
+    fn matching(&self, field: &FieldRef) -> Option<&FieldRef> {
+        let narrowed = self.0.get(field.name())?;
+        (narrowed == field || *narrowed == all_nullable(field)).then_some(narrowed)
+    }
+
+    /// `table`, with each struct that is narrowed in `file` narrowed alike.
+    pub fn as_seen_in(&self, table: &Schema, file: &Schema) -> SchemaRef {
+        let narrowed: Fields =
+            file.fields().iter().filter_map(|f| self.matching(f)).cloned().collect();
+        let narrowed = by_name(&narrowed);
+        let fields = table.fields().iter().map(|field| narrowed.get(field.name()).unwrap_or(field));
+        let fields: Fields = fields.cloned().collect();
+        Arc::new(Schema::new_with_metadata(fields, table.metadata().clone()))
     }
 }

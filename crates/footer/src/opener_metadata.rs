@@ -10,7 +10,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
-    ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder, ParquetMetaData,
+    ColumnChunkMetaData, ColumnIndexBuilder, KeyValue, OffsetIndexBuilder, ParquetMetaData,
     ParquetMetaDataBuilder,
 };
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
@@ -25,6 +25,7 @@ use crate::cache::{Key, Weighed};
 use crate::columns::{Columns, metadata_weight};
 use crate::footer::Footer;
 use crate::format::chunk::Claims;
+use crate::format::skim::SPARK_KEYS;
 use crate::layout::Layout;
 use crate::pages::IndexBytes;
 
@@ -37,8 +38,6 @@ pub(crate) enum ColumnUse {
     Comparison,
     /// Anything else.
     Other,
-    /// Any use of values that the file holds in another form than the table shows.
-    Converted,
 }
 
 /// How `predicate` uses each top-level column.
@@ -137,7 +136,11 @@ impl Footer {
         let layout = columns.layout();
         let pairs = match Arc::ptr_eq(layout, self.layout()) {
             true => self.key_values().await?,
-            false => layout.narrow_key_values(None),
+            false => {
+                // This one key saves a check of the file's INT96 values.
+                let by_spark = KeyValue::new(SPARK_KEYS[0].to_owned(), None);
+                layout.narrow_key_values(self.index.skim.is_by_spark.then(|| vec![by_spark]))
+            }
         };
         let file = layout.file_metadata(&self.index.skim, pairs);
         let metadata = ParquetMetaDataBuilder::new(file).set_row_groups(groups);
@@ -205,10 +208,6 @@ fn restore(
     // Without this the opener would load the page index itself, whole and unjudged.
     let mut builder =
         safe.into_builder().set_column_index_offset(None).set_column_index_length(None);
-    if used == Some(ColumnUse::Converted) {
-        let builder = builder.set_bloom_filter_offset(None).set_bloom_filter_length(None);
-        return builder.clear_statistics().build();
-    }
     if used == Some(ColumnUse::Equality) {
         builder = builder
             .set_bloom_filter_offset(written.bloom_filter_offset())
@@ -252,7 +251,7 @@ fn chunk_index(
         _ => raw.locations(columns, group, leaf)?,
     };
     let judged = raw.judged(columns, (group, leaf), &locations);
-    let used = used.filter(|used| *used != ColumnUse::Converted);
+
     let statistics = judged.and_then(|pages| column_index(row_group.column(leaf), &pages, used?));
     Some((statistics.unwrap_or(ColumnIndexMetaData::NONE), offset_index(locations)))
 }

@@ -11,9 +11,10 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::plan::file_scan;
+use datafusion_fastscan_common::upstream::dynamic_filters::SoundFilters;
 
 use crate::cache::FooterCache;
-use crate::dynamic_filters::UnsoundFilters;
+
 use crate::metrics::count_fallback;
 use crate::source::NarrowedSource;
 
@@ -30,26 +31,23 @@ impl PhysicalOptimizerRule for NarrowFooters {
         if !FastscanOptions::of(config).enabled {
             return Ok(plan);
         }
-        let mut unsound = UnsoundFilters::default();
+        let mut sound_filters = SoundFilters::of_scans(&plan).into_iter();
         let mut narrow = |plan: &dyn ExecutionPlan| {
-            unsound.visit(plan);
             let scan = file_scan(plan)?;
-            let source = scan.file_source.downcast_ref::<ParquetSource>()?;
-            let source = match source.filter().and_then(|filter| unsound.remove_from(&filter)) {
-                Some(filter) => {
-                    count_fallback(source.metrics(), 0, "unsound_dynamic_filter");
-                    source.with_predicate(filter)
-                }
-                None => source.clone(),
-            };
+            let sound = sound_filters.next().unwrap_or_default();
+            let mut source = scan.file_source.downcast_ref::<ParquetSource>()?.clone();
+            if let Some(filter) = source.filter().and_then(|filter| sound.remove_others(&filter)) {
+                count_fallback(source.metrics(), 0, "unsound_dynamic_filter");
+                source = source.with_predicate(filter);
+            }
+            // A table keeps the options that it was created with, but this one is an escape hatch.
+            if !config.execution.parquet.pruning {
+                let mut options = source.table_parquet_options().clone();
+                options.global.pruning = false;
+                source = source.with_table_parquet_options(options);
+            }
             let mut scan = scan.clone();
-            scan.file_source = match NarrowedSource::wrap(&source, &self.0) {
-                Ok(narrowed) => Arc::new(narrowed),
-                Err(reason) => {
-                    count_fallback(source.metrics(), 0, reason);
-                    Arc::new(source)
-                }
-            };
+            scan.file_source = Arc::new(NarrowedSource::wrap(source, &self.0));
             // Pushing a limit down clears this. Partitions would then take each other's files,
             // under a merge that trusts each of them to be sorted.
             scan.preserve_order |= plan.output_ordering().is_some();

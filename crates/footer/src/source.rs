@@ -13,8 +13,9 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{
-    FileOpener, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+    FileOpener, FileScanConfig, FileSource, ParquetSource,
 };
 use datafusion::datasource::table_schema::TableSchema;
 use datafusion::physical_expr::PhysicalExpr;
@@ -33,12 +34,15 @@ use crate::factory::{CachingReaderFactory, PROVISIONAL_FACTORY};
 use crate::identity::FileId;
 use crate::metrics::{count_fallback, summary_metric};
 use crate::narrowing::Narrowing;
+use crate::notes::{get_note, put_note};
 use crate::shipped::ShippedVersions;
+use crate::stock::StockOpener;
 use crate::store::{FileStore, debug_prefix};
 
 /// The factories that only read from a store, and so can be replaced.
 const PLAIN_FACTORIES: [&str; 3] =
-    ["DefaultParquetFileReaderFactory", "CachedParquetFileReaderFactory", PROVISIONAL_FACTORY];
+    ["DefaultParquetFileReaderFactory", FORMATS_FACTORY, PROVISIONAL_FACTORY];
+const FORMATS_FACTORY: &str = "CachedParquetFileReaderFactory";
 /// How much of two stores' debug forms must agree for them to count as one store.
 const STORE_FINGERPRINT: usize = 1024;
 
@@ -77,6 +81,8 @@ pub trait ScanOpener: fmt::Debug + Send + Sync {
 pub struct NarrowedSource {
     inner: ParquetSource,
     cache: Arc<FooterCache>,
+    /// Why the metadata cannot come from the cache, if it cannot.
+    uncached: Option<&'static str>,
     opener: Option<Arc<dyn ScanOpener>>,
     batch_size: Option<usize>,
     /// The versions of files that are split into ranges, so that all ranges read the same one.
@@ -85,21 +91,25 @@ pub struct NarrowedSource {
 }
 
 impl NarrowedSource {
-    /// Wraps `source`, or gives the reason why it must stay as it is.
-    pub(crate) fn wrap(
-        source: &ParquetSource,
-        cache: &Arc<FooterCache>,
-    ) -> Result<Self, &'static str> {
+    pub(crate) fn wrap(source: ParquetSource, cache: &Arc<FooterCache>) -> Self {
         let crypto = &source.table_parquet_options().crypto;
-        if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
-            return Err("encrypted");
+        let uncached = if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
+            Some("encrypted")
+        } else {
+            factory_store(&source, 0).is_err().then_some("custom_reader_factory")
+        };
+        if let Some(reason) = uncached {
+            count_fallback(source.metrics(), 0, reason);
         }
-        if factory_store(source, 0).is_err() {
-            return Err("custom_reader_factory");
-        }
-        let (inner, cache) = (source.clone(), Arc::clone(cache));
-        let (split_files, shipped) = (Arc::default(), Arc::new(ShippedVersions::of(source)));
-        Ok(Self { inner, cache, opener: None, batch_size: None, split_files, shipped })
+        let (split_files, shipped) = (Arc::default(), Arc::new(ShippedVersions::of(&source)));
+        let (inner, cache) = (source, Arc::clone(cache));
+        Self { inner, cache, uncached, opener: None, batch_size: None, split_files, shipped }
+    }
+
+    /// Whether its metadata comes from the cache. With keys or a reader factory of the user's own
+    /// it does not, and only DataFusion's opener reads it.
+    pub fn is_cached(&self) -> bool {
+        self.uncached.is_none()
     }
 
     /// This source, read by `opener`.
@@ -108,21 +118,42 @@ impl NarrowedSource {
         Self { opener: Some(opener), ..self.clone() }
     }
 
-    pub(crate) fn stock(&self) -> &ParquetSource {
-        &self.inner
-    }
-
     pub(crate) fn rewrap(&self, inner: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
         match inner.downcast_ref::<ParquetSource>() {
             Some(inner) => Arc::new(Self { inner: inner.clone(), ..self.clone() }),
             None => inner,
         }
     }
+}
 
-    fn sized(&self, source: &ParquetSource) -> Result<Arc<dyn FileSource>> {
-        let unset = || internal_datafusion_err!("a scan started before its batch size was set");
-        Ok(source.with_batch_size(self.batch_size.ok_or_else(unset)?))
-    }
+fn stock_source(source: &dyn FileSource) -> Option<&ParquetSource> {
+    source.downcast_ref().map(|ours: &NarrowedSource| &ours.inner).or_else(|| source.downcast_ref())
+}
+
+/// `source`, if it reads Parquet, with `notes` that survive serialisation.
+pub fn with_notes(
+    source: &dyn FileSource,
+    notes: &[(&str, String)],
+) -> Option<Arc<dyn FileSource>> {
+    let stock = stock_source(source)?;
+    let mut options = stock.table_parquet_options().clone();
+    notes.iter().for_each(|(key, value)| put_note(&mut options, key, value));
+    let noted = Arc::new(stock.clone().with_table_parquet_options(options));
+    Some(match source.downcast_ref::<NarrowedSource>() {
+        Some(narrowed) => narrowed.rewrap(noted),
+        None => noted,
+    })
+}
+
+/// The note that [`with_notes`] put at `key`.
+pub fn note<'a>(source: &'a dyn FileSource, key: &str) -> Option<&'a str> {
+    get_note(stock_source(source)?.table_parquet_options(), key)
+}
+
+/// Whether DataFusion's `ParquetFormat` planned the scan, as it does for a `ListingTable`.
+pub(crate) fn is_from_parquet_format(source: &ParquetSource) -> bool {
+    let factory = source.parquet_file_reader_factory();
+    factory.is_some_and(|factory| debug_prefix(factory, FORMATS_FACTORY.len()) == FORMATS_FACTORY)
 }
 
 /// The first `length` bytes of the debug form of the store that the source's factory reads,
@@ -152,35 +183,44 @@ impl FileSource for NarrowedSource {
         scan: &FileScanConfig,
         partition: usize,
     ) -> Result<Box<dyn Morselizer>> {
+        let unset = || internal_datafusion_err!("a scan started before its batch size was set");
+        let (files, batch_size) =
+            (FileStore::new(Arc::clone(&store)), self.batch_size.ok_or_else(unset)?);
+        let stock_opener = |factory, is_foreign, narrowed| StockOpener {
+            source: self.inner.clone(),
+            store: Arc::clone(&files),
+            factory,
+            is_foreign,
+            user_adapter: scan.expr_adapter_factory.clone(),
+            narrowed,
+            limit: scan.limit,
+            preserve_order: scan.preserve_order,
+            batch_size,
+            partition,
+        };
         let factory_reads = factory_store(&self.inner, STORE_FINGERPRINT).ok().flatten();
-        if factory_reads
-            .is_some_and(|own| !own.starts_with(&debug_prefix(&store, STORE_FINGERPRINT)))
-        {
+        let reads_another_store = factory_reads
+            .is_some_and(|own| !own.starts_with(&debug_prefix(&store, STORE_FINGERPRINT)));
+        if reads_another_store {
             count_fallback(self.metrics(), partition, "factory_reads_another_store");
-            return self.sized(&self.inner)?.create_morselizer(store, scan, partition);
         }
-        let files = FileStore::new(Arc::clone(&store));
+        if reads_another_store || !self.is_cached() {
+            let own = self.inner.parquet_file_reader_factory().cloned();
+            let factory =
+                own.unwrap_or_else(|| Arc::new(DefaultParquetFileReaderFactory::new(store)));
+            return stock_opener(factory, true, None).build();
+        }
         let narrowing = Narrowing::new(&self.inner, scan);
-        // The opener reads only these parts of a scan, and a copy of its file list is large.
-        let opener_scan = FileScanConfigBuilder::new(
-            scan.object_store_url.clone(),
-            Arc::clone(&scan.file_source),
-        )
-        .with_statistics(Default::default())
-        .with_limit(scan.limit)
-        .with_preserve_order(scan.preserve_order)
-        .with_expr_adapter(scan.expr_adapter_factory.clone().or_else(|| narrowing.adapter()))
-        .build();
+        let narrowed = narrowing.table();
         let factory =
             CachingReaderFactory::for_scan(Arc::clone(&files), Arc::clone(&self.cache), narrowing);
-        let source = self.inner.clone().with_parquet_file_reader_factory(Arc::new(factory));
-        let stock = self.sized(&source)?.create_morselizer(store, &opener_scan, partition)?.into();
+        let stock = stock_opener(Arc::new(factory), false, narrowed).build()?.into();
         let opener = match &self.opener {
             Some(opener) => opener.start(ScanStart {
                 source: &self.inner,
                 scan,
                 partition,
-                batch_size: self.batch_size.unwrap_or(1),
+                batch_size,
                 store: &files,
                 cache: &self.cache,
                 stock,

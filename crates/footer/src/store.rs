@@ -12,16 +12,21 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::parquet::errors::ParquetError;
+use datafusion_fastscan_common::adapter::UnreadableColumn;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use self::requests::Requests;
-use crate::identity::{FileId, LocalVersion};
+use crate::identity::{FileId, FooterChecksum, LocalVersion};
 use crate::tasks::Allowance;
 
 /// Stores whose paths are paths of the local file system.
 const LOCAL_STORES: [&str; 2] = ["LocalFileSystem", "IoUringObjectStore"];
+/// A footer's length, then `PAR1`.
+pub(crate) const TRAILER: u64 = 8;
+
 /// The first guess at a footer's size. Locally a second read costs less than a large one.
 const LOCAL_TAIL: u64 = 16 << 10;
 const REMOTE_TAIL: u64 = 512 << 10;
@@ -140,9 +145,12 @@ impl FileStore {
                 let read = self.store.get_ranges(location, ranges).await;
                 // Checked afterwards: a write at any time before this moves the change time.
                 let current = std::fs::metadata(path).ok().map(|now| LocalVersion::of(&now));
-                let unchanged = match id.local_version() {
-                    Some(version) => current.as_ref() == Some(version),
-                    None => current.is_some_and(|current| current.size() == id.meta().size),
+                let unchanged = match (id.local_version(), current) {
+                    (_, None) => false,
+                    (None, Some(now)) => now.size() == id.meta().size,
+                    (Some(planned), Some(now)) => {
+                        *planned == now || self.only_status_changed(id, planned, &now).await
+                    }
                 };
                 if !unchanged {
                     return Err(self.changed(id));
@@ -175,6 +183,35 @@ impl FileStore {
         }
     }
 
+    /// Whether the change time moved for a `chmod`, a hard link or the like. A rewrite that puts
+    /// the size and modification time back looks the same, but gives the file another footer.
+    async fn only_status_changed(
+        &self,
+        id: &FileId,
+        planned: &LocalVersion,
+        now: &LocalVersion,
+    ) -> bool {
+        if !planned.differs_only_in_status(now) {
+            return false;
+        }
+        if id.unchanged_at.load(Ordering::Relaxed) == now.change_time_in_nanoseconds() {
+            return true;
+        }
+        let is_unchanged = match id.footer_checksum() {
+            Some(checksum) => {
+                let end = id.meta().size - TRAILER;
+                let footer =
+                    self.store.get_range(&id.meta().location, end - checksum.footer_length()..end);
+                footer.await.is_ok_and(|footer| FooterChecksum::of(&footer) == checksum)
+            }
+            None => planned.attributes() != now.attributes(),
+        };
+        if is_unchanged {
+            id.unchanged_at.store(now.change_time_in_nanoseconds(), Ordering::Relaxed);
+        }
+        is_unchanged
+    }
+
     async fn get_unchanged(
         &self,
         meta: &ObjectMeta,
@@ -183,15 +220,17 @@ impl FileStore {
         // Servers compare `If-Match` strongly, so a weak tag would never match.
         let if_match = meta.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
         let expected = range.end - range.start;
-        let (range, version) = (Some(range.into()), meta.version.clone());
-        let options = GetOptions { if_match, version, range, ..GetOptions::default() };
+        // Asking for a version by its ID needs a permission of its own, so the answer's is compared.
+        let options = GetOptions { if_match, range: Some(range.into()), ..GetOptions::default() };
         let result = self.store.get_opts(&meta.location, options).await?;
         // Not every store honours the condition.
         let same_tag = match (&result.meta.e_tag, &meta.e_tag) {
             (Some(found), Some(planned)) => found.trim_matches('"') == planned.trim_matches('"'),
             _ => true,
         };
-        if !same_tag || result.meta.size != meta.size {
+        let versions = result.meta.version.as_ref().zip(meta.version.as_ref());
+        let same_version = versions.is_none_or(|(found, planned)| found == planned);
+        if !same_tag || !same_version || result.meta.size != meta.size {
             let (path, source) = (meta.location.to_string(), "another version was returned".into());
             return Err(object_store::Error::Precondition { path, source });
         }
@@ -220,6 +259,26 @@ impl FileStore {
     /// An error that names the file. `cause` continues the sentence.
     pub fn error(&self, location: &Path, cause: impl fmt::Display) -> DataFusionError {
         exec_datafusion_err!("Parquet file {} {cause}", self.show(location))
+    }
+
+    /// `error`, which arose while reading the file at `location`, with the file's name in it. It
+    /// keeps its variant and the start of its message, which callers may match on.
+    pub fn name_file_in(&self, location: &Path, error: DataFusionError) -> DataFusionError {
+        let file = self.show(location);
+        let named = |message| format!("{message} (reading {file})");
+        if let Some(cause) = UnreadableColumn::behind(&error) {
+            return self.error(location, cause);
+        }
+        match error {
+            error if error.to_string().contains(&file) => error,
+            DataFusionError::Execution(message) => DataFusionError::Execution(named(message)),
+            DataFusionError::Plan(message) => DataFusionError::Plan(named(message)),
+            DataFusionError::ParquetError(cause) => match *cause {
+                ParquetError::General(message) => ParquetError::General(named(message)).into(),
+                other => DataFusionError::from(other).context(format!("Reading {file}")),
+            },
+            other => other.context(format!("Reading {file}")),
+        }
     }
 
     /// The file's path as its user knows it.

@@ -12,7 +12,7 @@ use datafusion_fastscan_common::pruning::{Summary, value_type};
 use crate::format::chunk::Claims;
 
 /// Ids in Parquet's `ColumnOrder` union.
-const TYPE_DEFINED_ORDER: i16 = 1;
+pub(crate) const TYPE_DEFINED_ORDER: i16 = 1;
 const IEEE_754_TOTAL_ORDER: i16 = 2;
 
 const MILLISECONDS_PER_DAY: i64 = 86_400_000;
@@ -22,13 +22,27 @@ const MILLISECONDS_PER_DAY: i64 = 86_400_000;
 pub(crate) struct Provenance {
     /// The leaf's `ColumnOrder`, if the file has any.
     pub order: Option<i16>,
-    /// Whether the writer is known to misorder decimals that are stored as bytes.
-    pub misorders_decimals: bool,
+    pub writer: WriterFaults,
 }
 
-/// Whether `created_by` is parquet-cpp before Arrow 4, which compared decimals wrongly.
-pub(crate) fn misorders_decimals(created_by: Option<&str>) -> bool {
-    created_by.is_some_and(|writer| writer.starts_with("parquet-cpp version"))
+/// What a file's writer is known to get wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct WriterFaults {
+    /// parquet-cpp before Arrow 4 compared decimals that are stored as bytes wrongly.
+    misorders_decimals: bool,
+    /// fastparquet gives a categorical's first and last category as its bounds. It writes a
+    /// dictionary for no other kind of column.
+    misorders_dictionaries: bool,
+}
+
+impl WriterFaults {
+    pub fn of(created_by: Option<&str>) -> Self {
+        let is = |name| created_by.is_some_and(|writer| writer.starts_with(name));
+        Self {
+            misorders_decimals: is("parquet-cpp version"),
+            misorders_dictionaries: is("fastparquet"),
+        }
+    }
 }
 
 /// The rules for one leaf of one schema.
@@ -42,6 +56,7 @@ pub(crate) struct Judge {
     repeated: bool,
     trusts_bounds: bool,
     trusts_deprecated_bounds: bool,
+    trusts_dictionary_bounds: bool,
 }
 
 impl Judge {
@@ -64,7 +79,7 @@ impl Judge {
             // Decimals of varying length were long compared without sign extension.
             Physical::BYTE_ARRAY => !data_type.is_decimal(),
             Physical::FIXED_LEN_BYTE_ARRAY => {
-                !(data_type.is_decimal() && provenance.misorders_decimals)
+                !(data_type.is_decimal() && provenance.writer.misorders_decimals)
             }
             _ => true,
         };
@@ -78,6 +93,7 @@ impl Judge {
             repeated: leaf.max_rep_level() > 0,
             trusts_bounds,
             trusts_deprecated_bounds: trusts_bounds && signed,
+            trusts_dictionary_bounds: !provenance.writer.misorders_dictionaries,
         }
     }
 
@@ -129,7 +145,9 @@ impl Judge {
 
     /// `None` if either bound is unusable, since that casts doubt on the other.
     fn bounds(&self, claims: &Claims<'_>) -> Option<(Option<ScalarValue>, Option<ScalarValue>)> {
-        if !(if claims.deprecated { self.trusts_deprecated_bounds } else { self.trusts_bounds }) {
+        let is_trusted =
+            if claims.deprecated { self.trusts_deprecated_bounds } else { self.trusts_bounds };
+        if !is_trusted || (claims.has_dictionary && !self.trusts_dictionary_bounds) {
             return None;
         }
         let decode = |bound: Option<&[u8]>| match bound {

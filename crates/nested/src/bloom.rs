@@ -52,11 +52,11 @@ impl OpenFile {
                         .any(|v| v.ok().is_none_or(|v| may_hold(bloom, chunk(group, column), &v)))
                 })
             };
-            keep.extend(pruner.pruner.prune_with(
-                1,
-                &pruner.group_bounds(&self.columns, &[group]),
-                &lookup,
-            ));
+            let bounds = match self.scan.options.pruning {
+                true => pruner.group_bounds(&self.columns, &[group]),
+                false => pruner.unknown_bounds(),
+            };
+            keep.extend(pruner.pruner.prune_with(1, &bounds, &lookup));
         }
         Ok(Some(keep))
     }

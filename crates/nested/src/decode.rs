@@ -11,12 +11,16 @@ use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_f
 use datafusion::parquet::column::page::{PageIterator, PageReader};
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use datafusion_fastscan_common::leaves::leaf_types;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
-use datafusion_fastscan_footer::internal::{Columns, Layout};
+use datafusion_fastscan_footer::internal::{Columns, Int96Check, Layout};
 
 use crate::fetch::RunPages;
 use crate::file_reader::OpenFile;
+use crate::int96::check_page;
 use crate::lift::{lift, lifted_pages};
+use crate::opener::Scan;
+use crate::pages::visit_pages;
 use crate::selection::Run;
 use crate::slots::Extractor;
 
@@ -27,6 +31,7 @@ pub(crate) struct Decoder {
     pub yields_dictionaries: bool,
     levels: FieldLevels,
     output: Output,
+    int96_checks: Vec<(usize, Int96Check)>,
 }
 
 /// How the decoder's columns relate to the slots.
@@ -40,7 +45,12 @@ enum Output {
 
 impl Decoder {
     /// `fields` are those of `layout`, with the types that the decoder should produce.
-    pub fn new(paths: &[ColumnPath], layout: &Layout, fields: &Fields) -> Result<Self> {
+    pub fn new(
+        paths: &[ColumnPath],
+        layout: &Layout,
+        fields: &Fields,
+        scan: &Scan,
+    ) -> Result<Self> {
         let resolved = paths.iter().cloned().collect::<AccessTree>().resolve(fields);
         let (levels, output) = match lift(paths, &resolved.leaves, layout, fields) {
             Some((levels, leaves)) => (levels, Output::Lifted(leaves.into())),
@@ -51,7 +61,13 @@ impl Decoder {
                 (levels, Output::Roots(Arc::new(Extractor::new(paths, &resolved.fields))))
             }
         };
+        let int96_check = |(leaf, decoded): (&usize, &DataType)| {
+            let column = &layout.parquet().columns()[*leaf];
+            Some((*leaf, Int96Check::of(column, decoded, scan.types, &scan.options)?))
+        };
+        let int96_checks = resolved.leaves.iter().zip(leaf_types(&resolved.fields));
         Ok(Self {
+            int96_checks: int96_checks.filter_map(int96_check).collect(),
             levels,
             output,
             yields_dictionaries: resolved
@@ -72,7 +88,7 @@ impl Decoder {
             return Ok(Batches { reader: None, output, remaining, batch_size });
         }
         let pages = RunPages::fetch(file, &self.leaves, run, &selected).await?;
-        let groups = Groups { columns: &file.columns, output: &output, run, pages };
+        let groups = Groups { columns: &file.columns, decoder: self, run, pages };
         if let Output::Lifted(leaves) = &output {
             file.scan.metrics.decoded_flat.add(leaves.len() * run.0.len());
         }
@@ -154,7 +170,7 @@ impl OpenFile {
 
 struct Groups<'a> {
     columns: &'a Columns,
-    output: &'a Output,
+    decoder: &'a Decoder,
     run: &'a Run,
     pages: RunPages,
 }
@@ -165,13 +181,18 @@ impl RowGroups for Groups<'_> {
     }
 
     fn column_chunks(&self, column: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let (leaf, lifted) = match self.output {
+        let (leaf, lifted) = match &self.decoder.output {
             Output::Roots(_) => (column, false),
             Output::Lifted(leaves) => (leaves[column], true),
         };
         let pages = self.run.0.iter().map(|part| {
             let chunk = self.metadata().row_group(part.group).column(leaf);
-            let reader = self.pages.reader(self.columns, part, leaf)?;
+            let mut reader = self.pages.reader(self.columns, part, leaf)?;
+            if let Some(&(_, check)) = self.decoder.int96_checks.iter().find(|(at, _)| *at == leaf)
+            {
+                let column = chunk.column_descr_ptr();
+                reader = visit_pages(reader, move |page| check_page(page, &column, check));
+            }
             let highest = chunk.column_descr().max_def_level();
             Ok(if lifted { lifted_pages(reader, highest) } else { reader })
         });

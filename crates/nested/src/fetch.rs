@@ -11,7 +11,9 @@ use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
-use datafusion_fastscan_footer::internal::{Columns, needs_no_dictionary};
+use datafusion_fastscan_footer::internal::{
+    Columns, damage, find_damaged_page, needs_no_dictionary,
+};
 
 use crate::file_reader::OpenFile;
 use crate::selection::{Part, Rows, Run};
@@ -39,12 +41,19 @@ impl RunPages {
         selected: &Rows,
     ) -> Result<Self> {
         let mut request = Request::new(&file.columns, leaves, run, selected, true);
-        let mut data = file.fetch(request.ranges).await?;
+        let mut data = file.fetch(request.ranges()).await?;
         let is_plain = |at: &u64| data.from(*at).is_ok_and(|page| needs_no_dictionary(&page));
         if !request.presumed_plain.iter().all(is_plain) {
             file.scan.metrics.count_fallback("dictionary_needed");
             request = Request::new(&file.columns, leaves, run, selected, false);
-            data = file.fetch(request.ranges).await?;
+            data = file.fetch(request.ranges()).await?;
+        }
+        for (leaf, range) in request.pages.iter().filter(|(_, range)| !range.is_empty()) {
+            let pages = data.get_bytes(range.start, (range.end - range.start) as usize)?;
+            if let Some(page) = find_damaged_page(&pages) {
+                let column = &file.columns.layout().parquet().columns()[*leaf];
+                return Err(file.footer.error(damage(Some(column), range.start + page as u64)));
+            }
         }
         file.scan.metrics.dictionaries_skipped.add(request.without_dictionary.len());
         Ok(Self { data: Arc::new(data), without_dictionary: request.without_dictionary })
@@ -68,13 +77,18 @@ impl RunPages {
 
 #[derive(Default)]
 struct Request {
-    ranges: Vec<Range<u64>>,
+    /// Stretches of whole pages, each with its leaf.
+    pages: Vec<(usize, Range<u64>)>,
     without_dictionary: BTreeSet<(usize, usize)>,
     /// Where the pages that are read from those chunks start.
     presumed_plain: Vec<u64>,
 }
 
 impl Request {
+    fn ranges(&self) -> Vec<Range<u64>> {
+        self.pages.iter().map(|(_, range)| range.clone()).collect()
+    }
+
     fn new(
         columns: &Columns,
         leaves: &[usize],
@@ -91,7 +105,7 @@ impl Request {
             for &leaf in leaves {
                 let chunk = columns.byte_range(part.group, leaf);
                 let Some(pages @ [first, ..]) = locations(part, leaf).map(Vec::as_slice) else {
-                    request.ranges.push(chunk);
+                    request.pages.push((leaf, chunk));
                     continue;
                 };
                 let dictionary = chunk.start..first.offset as u64;
@@ -105,9 +119,9 @@ impl Request {
                     request.without_dictionary.insert((part.group, leaf));
                     request.presumed_plain.extend(wanted.iter().map(|page| page.start));
                 } else {
-                    request.ranges.push(dictionary);
+                    request.pages.push((leaf, dictionary));
                 }
-                request.ranges.extend(wanted);
+                request.pages.extend(wanted.into_iter().map(|page| (leaf, page)));
             }
             start += part.group_rows;
         }

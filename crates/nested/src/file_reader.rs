@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch};
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::FileRange;
+use datafusion_fastscan_common::adapter::UnreadableColumn;
 use datafusion_fastscan_footer::internal::{Columns, Footer};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -37,6 +38,14 @@ pub(crate) struct OpenFile {
 impl OpenFile {
     fn bytes(&self, group: usize, decoder: &Decoder) -> u64 {
         decoder.leaves.iter().map(|leaf| self.columns.byte_count(group, *leaf)).sum()
+    }
+
+    /// Any other error comes from the query's own expressions, or names the file already.
+    fn name_if_to_blame(&self, error: DataFusionError) -> DataFusionError {
+        match UnreadableColumn::behind(&error) {
+            Some(cause) => self.footer.error(cause),
+            None => error,
+        }
     }
 
     fn pruner(&self) -> Option<Arc<LeafPruner>> {
@@ -163,7 +172,7 @@ impl FileReader {
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            if let Some(batch) = self.decode()? {
+            if let Some(batch) = self.decode().map_err(|error| self.file.name_if_to_blame(error))? {
                 return Ok(Some(batch));
             }
             self.reading = None;
@@ -241,7 +250,9 @@ impl FileReader {
         {
             let mut part =
                 Part::whole(group, file.columns.metadata().row_group(group).num_rows() as usize);
-            if let Some(pruner) = &pruner {
+            if let Some(pruner) = &pruner
+                && file.scan.options.pruning
+            {
                 file.load_pages(&mut part, &pruner.leaves).await?;
                 if let Some(pages) = &part.pages {
                     let (selected, [kept, pruned]) = pruner.page_rows(&file.columns, group, pages);

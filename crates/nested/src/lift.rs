@@ -10,12 +10,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use datafusion::parquet::basic::{Encoding, Repetition};
-use datafusion::parquet::column::page::{Page, PageMetadata, PageReader};
-use datafusion::parquet::errors::{ParquetError, Result};
+use datafusion::parquet::column::page::{Page, PageReader};
+use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type};
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_footer::internal::Layout;
 
+use crate::pages::visit_pages;
 use crate::slots::FieldIndex;
 
 /// A flat schema with a column for each of `paths`, and the leaf of `layout` that each reads.
@@ -63,16 +64,20 @@ pub(crate) fn lift(
 
 /// The pages of a leaf whose highest definition level is `highest`, with levels of one bit.
 pub(crate) fn lifted_pages(pages: Box<dyn PageReader>, highest: i16) -> Box<dyn PageReader> {
-    if highest > 1 { Box::new(LiftedPages { pages, highest: highest as u8 }) } else { pages }
+    if highest <= 1 {
+        return pages;
+    }
+    let levels = Levels { highest: highest as u8 };
+    let corrupt = || ParquetError::General("a page's definition levels are corrupt".into());
+    visit_pages(pages, move |page| levels.rewrite(page).ok_or_else(corrupt))
 }
 
-struct LiftedPages {
-    pages: Box<dyn PageReader>,
+struct Levels {
     /// The limit on a schema's depth keeps it within a byte.
     highest: u8,
 }
 
-impl LiftedPages {
+impl Levels {
     fn width(&self) -> usize {
         (u8::BITS - self.highest.leading_zeros()) as usize
     }
@@ -164,34 +169,4 @@ fn replace_prefix(page: &mut Bytes, length: usize, prefix: &[u8]) {
     bytes[spare..length].copy_from_slice(prefix);
     *page = bytes.freeze();
     page.advance(spare);
-}
-
-impl PageReader for LiftedPages {
-    fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let mut page = self.pages.get_next_page()?;
-        match page.as_mut().map_or(Some(()), |page| self.rewrite(page)) {
-            Some(()) => Ok(page),
-            None => Err(ParquetError::General("a page's definition levels are corrupt".into())),
-        }
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.pages.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> Result<()> {
-        self.pages.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> Result<bool> {
-        self.pages.at_record_boundary()
-    }
-}
-
-impl Iterator for LiftedPages {
-    type Item = Result<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
-    }
 }

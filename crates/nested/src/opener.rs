@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DataFusionError, Result, ScalarValue, internal_datafusion_err};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetRowSelection};
@@ -19,12 +19,13 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, Time};
 use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselizer};
+use datafusion_fastscan_common::adapter::TableTypes;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
 use datafusion_fastscan_common::{AccessTree, RowFilterMode};
 use datafusion_fastscan_footer::FooterCache;
 use datafusion_fastscan_footer::internal::{
     FileId, FileStore, Footer, FooterMetrics, ScanOpener, ScanStart, after, count_fallback,
-    planned, summary_metric,
+    planned, summary_metric, table_types,
 };
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -65,6 +66,7 @@ impl ScanOpener for LeafOpener {
         Ok(Arc::new(Opener(Arc::new(Scan {
             output_schema: Arc::new(projection.project_schema(table.table_schema())?),
             adapter: start.scan.expr_adapter_factory.clone(),
+            types: table_types(source),
             must_filter: options.pushdown_filters,
             limit: start.scan.limit,
             batch_size: start.batch_size,
@@ -109,16 +111,6 @@ fn needs_stock_opener(expr: &Arc<dyn PhysicalExpr>) -> Option<&'static str> {
             .is_some_and(|call| call.name() == "input_file_name")
     };
     has(names_file).then_some("input_file_name")
-}
-
-/// Keeps the variant and the start of the message, which callers may match on.
-fn naming_file(error: DataFusionError, file: &str) -> DataFusionError {
-    let named = |message| format!("{message} (reading {file})");
-    match error {
-        DataFusionError::Execution(message) => DataFusionError::Execution(named(message)),
-        DataFusionError::Plan(message) => DataFusionError::Plan(named(message)),
-        other => other.context(format!("Reading {file}")),
-    }
 }
 
 /// One partition's metrics. DataFusion's opener registers a set for each file, which on small
@@ -171,6 +163,7 @@ pub(crate) struct Scan {
     pub access: AccessTree,
     pub output_schema: SchemaRef,
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    pub types: TableTypes,
     pub options: ParquetOptions,
     /// Whether the predicate was accepted, so that no operator above applies it.
     pub must_filter: bool,
@@ -189,6 +182,9 @@ pub(crate) struct Scan {
 impl Scan {
     /// Whether `file` may hold passing rows, or `None` if its provider's bounds cannot tell.
     fn may_match(&self, file: &PartitionedFile) -> Option<bool> {
+        if !self.options.pruning {
+            return None;
+        }
         let predicate = self.predicate.as_ref()?;
         // For one file, pruning its row groups does the same for less.
         let bounds = file.extension::<FileBounds>().filter(|bounds| bounds.files > 1)?;
@@ -213,7 +209,7 @@ impl Scan {
         }
         let constants = constants.map(|(field, value)| (field.name().as_str(), value)).collect();
         let plan = ReadPlan::new(self, footer, &constants).await;
-        let plan = Arc::new(plan.map_err(|e| naming_file(e, &self.store.show(file.path())))?);
+        let plan = Arc::new(plan.map_err(|error| footer.name_file_in(error))?);
         let mut plans = self.plans.lock();
         if plans.len() >= MAX_PLANS {
             plans.clear();

@@ -93,6 +93,11 @@ impl LeafPruner {
         self.bounds(|leaf, data_type| group_bounds(columns, groups, leaf, data_type))
     }
 
+    /// Bounds for one container that say nothing.
+    pub fn unknown_bounds(&self) -> Vec<Option<Bounds>> {
+        self.bounds(|_, data_type| Bounds::new(data_type, [Summary::default()].iter()))
+    }
+
     /// The rows of `group` that may pass, and how many stretches of rows were kept and pruned.
     ///
     /// Columns break into pages at different rows. Cutting the group wherever any of them does

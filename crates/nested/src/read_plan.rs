@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
-use datafusion::physical_expr_adapter::{
-    DefaultPhysicalExprAdapterFactory, replace_columns_with_literals,
-};
+use datafusion::physical_expr_adapter::replace_columns_with_literals;
+use datafusion_fastscan_common::adapter::UnreadableColumn;
 use datafusion_fastscan_common::pruning::{is_widening, ordered_operand};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
-use datafusion_fastscan_footer::internal::{Footer, Layout, coerce_int96};
+use datafusion_fastscan_footer::internal::{Footer, Layout, int96_for_table};
 
 use crate::decode::Decoder;
 use crate::filter::Filter;
@@ -52,17 +51,13 @@ impl ReadPlan {
         constants: &HashMap<&str, &ScalarValue>,
     ) -> Result<Self> {
         let file = footer.layout();
-        let visible = match &scan.adapter {
+        let physical = match &scan.adapter {
             // A user's adapter may look at any column, and at the schema's metadata.
-            Some(_) => footer.schema_with_metadata().await?,
-            None => {
-                let touched =
-                    file.arrow().fields().iter().filter(|f| scan.access.touches(f.name()));
-                Schema::new(touched.cloned().collect::<Fields>())
-            }
+            Some(_) => with_int96(scan, file, footer.schema_with_metadata().await?)?,
+            None => touched_part(scan, with_int96(scan, file, file.arrow().as_ref().clone())?),
         };
-        let physical = Arc::new(coerce(scan, file, visible)?);
-        let factory = scan.adapter.as_deref().unwrap_or(&DefaultPhysicalExprAdapterFactory);
+        let physical = Arc::new(with_views(scan, physical));
+        let factory = scan.adapter.as_deref().unwrap_or(&scan.types);
         let adapter =
             factory.create(Arc::clone(scan.table.file_schema()), Arc::clone(&physical))?;
         let simplifier = PhysicalExprSimplifier::new(&physical);
@@ -83,7 +78,8 @@ impl ReadPlan {
         let mut access = AccessTree::default();
         outputs.iter().chain(&predicate).for_each(|expr| access.insert_expr(expr));
         let layout = footer.narrow(&access);
-        let fields = coerce(scan, &layout, layout.arrow().as_ref().clone())?.fields;
+        let fields =
+            with_views(scan, with_int96(scan, &layout, layout.arrow().as_ref().clone())?).fields;
         let fields = decode_as_views(fields, outputs.iter().chain(&predicate));
 
         let mut slots = Slots::new(&fields);
@@ -91,7 +87,7 @@ impl ReadPlan {
         let mut filter = filter.transpose()?.flatten();
         let filter_slots = slots.paths.len();
         let outputs = outputs.into_iter().map(|expr| slots.flatten(expr)).collect::<Result<_>>()?;
-        let decoder = |paths: &[ColumnPath]| Decoder::new(paths, &layout, &fields);
+        let decoder = |paths: &[ColumnPath]| Decoder::new(paths, &layout, &fields, scan);
         let (first, rest) = slots.paths.split_at(filter_slots);
         let split = match first.is_empty() || rest.is_empty() {
             true => None,
@@ -126,7 +122,16 @@ impl ReadPlan {
         let rows = slots.num_rows();
         let columns =
             self.outputs.iter().map(|expr| expr.evaluate(slots)?.into_array_of_size(rows));
-        batch(&self.output_schema, columns.collect::<Result<_>>()?, rows)
+        let columns: Vec<_> = columns.collect::<Result<_>>()?;
+        let mut outputs = self.output_schema.fields().iter().zip(&columns);
+        if let Some((field, _)) = outputs.find(|(f, c)| !f.is_nullable() && c.null_count() > 0) {
+            return Err(UnreadableColumn::error(format_args!(
+                "has NULLs in column {}, which the table has as NOT NULL. \
+         Create the table again, or declare the column without NOT NULL",
+                field.name()
+            )));
+        }
+        batch(&self.output_schema, columns, rows)
     }
 }
 
@@ -150,9 +155,21 @@ fn converts_values(expr: &Expr, schema: &Schema) -> Result<bool> {
     })
 }
 
-/// Has the decoder produce the table's string and timestamp types, which saves a cast.
-fn coerce(scan: &Scan, layout: &Layout, schema: Schema) -> Result<Schema> {
-    let schema =
-        apply_file_schema_type_coercions(scan.table.file_schema(), &schema).unwrap_or(schema);
-    coerce_int96(layout.parquet(), schema, &scan.options)
+/// The columns of `file` that the scan touches. If one is missing the adapter needs them all, to
+/// see whether the file spells it in another letter case.
+fn touched_part(scan: &Scan, file: Schema) -> Schema {
+    let is_touched = |field: &&FieldRef| scan.access.touches(field.name());
+    let touched: Fields = file.fields().iter().filter(is_touched).cloned().collect();
+    let wanted = scan.table.file_schema().fields().iter().filter(is_touched).count();
+    if touched.len() < wanted { file } else { Schema::new(touched) }
+}
+
+/// Has the decoder produce the table's kind of strings, which saves a cast.
+fn with_views(scan: &Scan, schema: Schema) -> Schema {
+    apply_file_schema_type_coercions(scan.table.file_schema(), &schema).unwrap_or(schema)
+}
+
+fn with_int96(scan: &Scan, layout: &Layout, schema: Schema) -> Result<Schema> {
+    let (table, has_adapter) = (scan.table.file_schema().fields(), scan.adapter.is_some());
+    int96_for_table(layout.parquet(), schema, table, has_adapter, &scan.options)
 }

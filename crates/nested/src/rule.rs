@@ -44,7 +44,8 @@ impl PhysicalOptimizerRule for PushDownToLeaves {
                 top_k_of_scan.insert(address(scan), top_k);
             }
             let replaced = file_scan(plan.as_ref()).and_then(|scan| {
-                let source = scan.file_source.downcast_ref::<NarrowedSource>()?;
+                let source =
+                    scan.file_source.downcast_ref::<NarrowedSource>().filter(|s| s.is_cached())?;
                 let top_k = top_k_of_scan.remove(&address(&plan));
                 let mut scan = scan.clone();
                 if top_k.is_some() {

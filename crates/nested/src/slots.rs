@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray};
-use datafusion::arrow::compute::nullif;
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -15,6 +15,7 @@ use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_fastscan_common::ColumnPath;
+use datafusion_fastscan_common::upstream::required_fields::{inherit_nulls, struct_field};
 
 /// Finds fields by name without searching, however many a struct has.
 pub(crate) struct FieldIndex<'a> {
@@ -123,37 +124,10 @@ impl Extractor {
         let slot = |positions: &Vec<usize>| {
             let mut array = Arc::clone(batch.column(positions[0]));
             for position in &positions[1..] {
-                array = child(array.as_struct(), *position)?;
+                array = struct_field(array.as_struct(), *position)?;
             }
             inherit_nulls(array)
         };
         self.0.iter().map(slot).collect()
     }
-}
-
-/// The reader leaves placeholders in a required child where its parent is NULL.
-fn child(parent: &StructArray, position: usize) -> Result<ArrayRef, ArrowError> {
-    let array = parent.column(position);
-    match parent.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) if !parent.fields()[position].is_nullable() && !array.data_type().is_null() => {
-            nullif(array, &BooleanArray::new(!nulls.inner(), None))
-        }
-        _ => Ok(Arc::clone(array)),
-    }
-}
-
-/// Does the same inside a struct that is read whole, for `get_field` calls above the scan.
-fn inherit_nulls(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let Some(parent) = array.as_struct_opt().filter(|_| has_required_field(array.data_type()))
-    else {
-        return Ok(array);
-    };
-    let children = (0..parent.num_columns()).map(|at| inherit_nulls(child(parent, at)?));
-    let children = children.collect::<Result<_, _>>()?;
-    Ok(Arc::new(StructArray::try_new(parent.fields().clone(), children, parent.nulls().cloned())?))
-}
-
-fn has_required_field(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Struct(fields)
-        if fields.iter().any(|field| !field.is_nullable() || has_required_field(field.data_type())))
 }

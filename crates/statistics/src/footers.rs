@@ -7,14 +7,13 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::config::ParquetOptions;
+
 use datafusion::functions::core::get_field;
 use datafusion::physical_expr::expressions::{Column, Literal, lit};
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
-use datafusion::physical_expr_adapter::{
-    DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory,
-};
+use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use datafusion_fastscan_common::adapter::TableTypes;
 use datafusion_fastscan_common::pruning::{Summary, ordered_operand};
 use datafusion_fastscan_footer::FooterCache;
 use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_file};
@@ -50,8 +49,6 @@ struct Loader {
     snapshot: Arc<Snapshot>,
     schema: SchemaRef,
     adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// The options with which the schema was inferred, if it was.
-    inferred_with: Option<ParquetOptions>,
     columns: Vec<TypedPath>,
     origins: Mutex<HashMap<(u64, u64), Arc<Origins>>>,
 }
@@ -128,11 +125,6 @@ async fn read_footers(
             snapshot: Arc::clone(snapshot),
             schema: Arc::clone(&table.file_schema),
             adapter: table.adapter.clone(),
-            inferred_with: table
-                .options
-                .as_ref()
-                .filter(|_| table.inferred)
-                .map(|o| o.global.clone()),
             columns: round.clone(),
             origins: Mutex::default(),
         });
@@ -225,14 +217,12 @@ impl Loader {
         if let Some(known) = self.origins.lock().get(&key) {
             return Ok(Arc::clone(known));
         }
-        if let Some(options) = &self.inferred_with {
-            crate::drift::check(self.schema.fields(), footer, options)?;
-        }
         let file: SchemaRef = match &self.adapter {
             Some(_) => Arc::new(footer.schema_with_metadata().await?),
             None => Arc::clone(layout.arrow()),
         };
-        let factory = self.adapter.as_deref().unwrap_or(&DefaultPhysicalExprAdapterFactory);
+        // Tables share these statistics, so none is kept that only holds once values are rounded.
+        let factory = self.adapter.as_deref().unwrap_or(&TableTypes::Inferred);
         let adapter = factory.create(Arc::clone(&self.schema), Arc::clone(&file))?;
         let origin = |(path, data_type): &TypedPath| {
             let expr = adapter.rewrite(access(path, &self.schema).ok()?).ok()?;

@@ -27,7 +27,7 @@ mod cache;
 mod column;
 mod context;
 mod create;
-mod drift;
+
 mod footers;
 mod function;
 mod gather;

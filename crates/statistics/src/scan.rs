@@ -1,6 +1,6 @@
 //! Plans one scan: lists, prunes, and describes the surviving files to DataFusion.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::file_scan_config::output_partitioning_from_partition_fields;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
 use datafusion_fastscan_footer::CachingReaderFactory;
-use datafusion_fastscan_footer::internal::summary_metric;
+use datafusion_fastscan_footer::internal::{note_inferred, summary_metric};
 
 use crate::aggregate::LeafStatistics;
 use crate::column::{exact, total};
@@ -98,6 +98,10 @@ impl Request {
             projected.iter().copied().chain(in_files..fields.len()).collect();
         let named = filters.iter().flat_map(Expr::column_refs);
         touched.extend(named.filter_map(|column| Some(fields.find(&column.name)?.0)));
+        // A file may lack `id` and have `ID`. That is an error, unless the table has both.
+        let lower_case = |at: &usize| fields[*at].name().to_lowercase();
+        let names: HashSet<_> = touched.iter().map(lower_case).collect();
+        touched.extend(table.case_twins.iter().filter(|at| names.contains(&lower_case(at))));
         // An adapter may compute one column from others.
         touched.extend((0..in_files).filter(|_| table.adapter.is_some()));
         let table_positions: Vec<_> = touched.into_iter().collect();
@@ -123,9 +127,11 @@ impl Request {
         // A filter that cannot be planned here, such as a subquery, only prunes later.
         let conjuncts =
             filters.iter().filter_map(|f| session.create_physical_expr(f.clone(), &names).ok());
+        let prunes = session.config_options().execution.parquet.pruning
+            && table.options.as_ref().is_none_or(|options| options.global.pruning);
+        let predicate = if prunes { conjunction_opt(conjuncts) } else { None };
         Ok(Self {
-            pruner: conjunction_opt(conjuncts)
-                .and_then(|p| Pruner::new(&p, schema.table_schema().fields())),
+            pruner: predicate.and_then(|p| Pruner::new(&p, schema.table_schema().fields())),
             projection: projected
                 .iter()
                 .map(|at| table_positions.partition_point(|other| other < at))
@@ -140,7 +146,11 @@ impl Request {
 
     fn source(&self, view: &View<'_>) -> ParquetSource {
         let options = view.table.options.clone();
-        let options = options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
+        let mut options =
+            options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
+        if view.table.inferred {
+            note_inferred(&mut options);
+        }
         let (store, cache) =
             (Arc::clone(&view.files.store), Arc::clone(&view.files.caches.footers));
         ParquetSource::new(self.schema.clone())

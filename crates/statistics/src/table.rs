@@ -15,6 +15,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::adapter::case_twins;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 use object_store::ObjectMeta;
 
@@ -30,6 +31,8 @@ pub struct FastscanTable {
     pub(crate) schema: SchemaRef,
     pub(crate) file_schema: SchemaRef,
     pub(crate) partition_columns: Fields,
+    /// The positions of the columns whose names another column has in another letter case.
+    pub(crate) case_twins: Vec<usize>,
     pub(crate) location: Location,
     /// `None` takes the session's.
     pub(crate) options: Option<TableParquetOptions>,
@@ -80,6 +83,7 @@ impl FastscanTable {
         Ok(Self {
             file_schema: Arc::new(Schema::new_with_metadata(in_files, schema.metadata().clone())),
             partition_columns: in_paths.into(),
+            case_twins: case_twins(in_files),
             location: Location::Listed {
                 urls: table.table_paths().clone(),
                 extension: listing.file_extension.clone(),
@@ -103,6 +107,7 @@ impl FastscanTable {
         Self {
             file_schema: Arc::clone(&schema),
             partition_columns: Fields::empty(),
+            case_twins: case_twins(schema.fields()),
             location: Location::Fixed { store, files: files.into() },
             options: None,
             source: None,

@@ -18,7 +18,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
 use super::Probe;
-use super::casts::ordered_operand;
+use super::operand::ordered_operand;
 use crate::ColumnPath;
 
 type Expr = Arc<dyn PhysicalExpr>;

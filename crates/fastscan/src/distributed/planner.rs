@@ -7,8 +7,8 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetRowSelection};
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
@@ -16,6 +16,8 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::SessionStateBuilderExt;
 use datafusion_fastscan_common::plan::file_scan;
+
+use datafusion_fastscan_footer::internal::NarrowedSource;
 
 use super::settings;
 use crate::FastscanOptions;
@@ -40,9 +42,7 @@ impl QueryPlanner for GuardedPlanner {
             }
         };
         let options = FastscanOptions::of(session.config_options());
-        if plan.exists(|node| {
-            Ok(file_scan(node.as_ref()).is_some_and(|scan| must_stay(scan, options.enabled)))
-        })? {
+        if plan.exists(|node| Ok(file_scan(node.as_ref()).is_some_and(must_stay)))? {
             return Ok(plan);
         }
         let plan = settings::attach(plan, options)?;
@@ -55,13 +55,13 @@ impl QueryPlanner for GuardedPlanner {
 }
 
 /// Whether `scan` has a part that datafusion-proto drops without a word.
-fn must_stay(scan: &FileScanConfig, rules_ran: bool) -> bool {
+fn must_stay(scan: &FileScanConfig) -> bool {
     let selects_rows = |file: &PartitionedFile| {
         file.extension::<ParquetAccessPlan>().is_some()
             || file.extension::<ParquetRowSelection>().is_some()
     };
-    // Our rules pass over only the scans that have keys or a reader factory of the user's own.
-    (rules_ran && scan.file_source.is::<ParquetSource>())
+    // Such a scan has keys, or a reader factory of the user's own.
+    scan.file_source.downcast_ref::<NarrowedSource>().is_some_and(|source| !source.is_cached())
         || scan.expr_adapter_factory.is_some()
         || !scan.file_source.table_schema().virtual_columns().is_empty()
         || scan.file_groups.iter().flat_map(|group| group.files()).any(selects_rows)

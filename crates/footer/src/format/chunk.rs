@@ -5,7 +5,8 @@
 
 use super::Parsed;
 use super::page_header::DICTIONARY_ENCODINGS;
-use super::thrift::{BINARY, Cursor, FALSE, I32, I64, LIST, STRUCT, TRUE};
+use super::shape::wrong_type;
+use super::thrift::{BINARY, Cursor, FALSE, I16, I32, I64, LIST, STRUCT, TRUE};
 
 const DATA_PAGE_TYPES: [i64; 2] = [0, 3];
 
@@ -16,6 +17,8 @@ pub struct Claims<'a> {
     pub max: Option<&'a [u8]>,
     /// Whether the bounds come from the fields that compare everything as signed.
     pub deprecated: bool,
+    /// Whether the chunk has a dictionary page.
+    pub has_dictionary: bool,
     pub min_exact: Option<bool>,
     pub max_exact: Option<bool>,
     pub null_count: Option<i64>,
@@ -51,6 +54,15 @@ impl<'a> RawChunk<'a> {
         cursor.fields(|cursor, id, kind| {
             match (id, kind) {
                 (6, I64) => self.uncompressed_size = cursor.int()?,
+                (2, LIST) => {
+                    let (count, kind) = cursor.list()?;
+                    for _ in 0..count {
+                        if !(I16..=I64).contains(&kind) {
+                            return Err(wrong_type());
+                        }
+                        self.claims.has_dictionary |= DICTIONARY_ENCODINGS.contains(&cursor.int()?);
+                    }
+                }
                 (12, STRUCT) => self.statistics(cursor)?,
                 (13, LIST) => drop(cursor.list_of(STRUCT, |cursor| self.count_pages(cursor))?),
                 _ => return Ok(false),

@@ -72,6 +72,7 @@ pub fn claims(bytes: &[u8], pages: usize) -> Parsed<Vec<Claims<'_>>> {
         min: (!null_pages[page]).then_some(mins[page]),
         max: (!null_pages[page]).then_some(maxes[page]),
         deprecated: false,
+        has_dictionary: false,
         min_exact: Some(false),
         max_exact: Some(false),
         null_count: null_counts.as_ref().map(|counts| counts[page]),

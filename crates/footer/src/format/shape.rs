@@ -5,7 +5,7 @@
 //! and list lengths that nobody has checked.
 
 use self::Shape::{Any, Binary, Bool, Byte, Double, Int, List, Struct};
-use super::thrift::{BINARY, BYTE, Cursor, DOUBLE, FALSE, I16, I64, LIST, SET, STRUCT, TRUE};
+use super::thrift::{BINARY, BYTE, Cursor, DOUBLE, FALSE, I16, I64, LIST, STRUCT, TRUE, Writer};
 use super::{Malformed, Parsed};
 
 #[derive(Clone, Copy)]
@@ -69,35 +69,80 @@ pub const COLUMN_CHUNK: Shape =
     Struct(&[Binary, Int, COLUMN_METADATA, Int, Int, Int, Int, CRYPTO_METADATA, Binary]);
 
 impl Shape {
-    /// Checks a list or a struct that the skim has walked, and so found to be of bounded depth.
-    pub fn check(self, bytes: &[u8]) -> Parsed<()> {
-        self.walk(&mut Cursor::new(bytes), if matches!(self, List(_)) { LIST } else { STRUCT })
+    /// Checks a list or a struct that the skim has walked, and so found to be of bounded depth,
+    /// and appends it to `footer` in a form that the parquet crate reads as the skim did.
+    pub fn append(self, bytes: &[u8], footer: &mut Writer) -> Parsed<()> {
+        let kind = if matches!(self, List(_)) { LIST } else { STRUCT };
+        let mut is_misread = false;
+        self.walk(&mut Cursor::new(bytes), kind, &mut is_misread)?;
+        if is_misread {
+            return self.copy_known(&mut Cursor::new(bytes), kind, footer);
+        }
+        footer.raw(bytes);
+        Ok(())
     }
 
-    fn walk(self, cursor: &mut Cursor<'_>, kind: u8) -> Parsed<()> {
+    fn walk(self, cursor: &mut Cursor<'_>, kind: u8, is_misread: &mut bool) -> Parsed<()> {
         match (self, kind) {
             (Int | Any, I16..=I64) => cursor.int().map(drop),
             (Binary | Any, BINARY) => cursor.binary().map(drop),
             (Bool | Any, TRUE | FALSE) => Ok(()),
             (Byte | Any, BYTE) => cursor.byte().map(drop),
             (Double | Any, DOUBLE) => cursor.take(8).map(drop),
-            (Any, LIST | SET) => List(&Any).walk(cursor, LIST),
-            (Any, STRUCT) => EMPTY.walk(cursor, STRUCT),
+            (Any, STRUCT) => EMPTY.walk(cursor, STRUCT, is_misread),
+            // The decoder skips the Booleans in a collection as if they took no bytes.
+            (Any, _) => {
+                *is_misread = true;
+                cursor.skip_value(kind)
+            }
             (List(element), LIST) => match cursor.list()? {
-                // The decoder skips these as if they took no bytes.
                 (1.., TRUE | FALSE) => Err(wrong_type()),
-                (len, kind) => (0..len).try_for_each(|_| element.walk(cursor, kind)),
+                (len, kind) => (0..len).try_for_each(|_| element.walk(cursor, kind, is_misread)),
             },
             (Struct(fields), STRUCT) => cursor.fields(|cursor, id, kind| {
-                let field = usize::try_from(id).ok().and_then(|id| fields.get(id.checked_sub(1)?));
-                field.unwrap_or(&Any).walk(cursor, kind).map(|()| true)
+                field(fields, id).walk(cursor, kind, is_misread).map(|()| true)
             }),
             _ => Err(wrong_type()),
         }
     }
+
+    /// Copies a value that [`Self::walk`] has accepted, without the fields that Parquet does not
+    /// define. An unknown struct stays, empty, since it may be the one member of a union.
+    fn copy_known(self, cursor: &mut Cursor<'_>, kind: u8, copy: &mut Writer) -> Parsed<()> {
+        match self {
+            List(element) => {
+                let (len, kind) = cursor.list()?;
+                copy.list(len, kind);
+                (0..len).try_for_each(|_| element.copy_known(cursor, kind, copy))
+            }
+            Struct(fields) => {
+                cursor.fields(|cursor, id, kind| {
+                    let shape = match field(fields, id) {
+                        Any if kind == STRUCT => EMPTY,
+                        Any => return Ok(false),
+                        known => known,
+                    };
+                    shape.copy_known(cursor, kind, copy.field(id, kind)).map(|()| true)
+                })?;
+                copy.stop();
+                Ok(())
+            }
+            _ => {
+                let mut start = cursor.clone();
+                cursor.skip_value(kind)?;
+                copy.raw(start.take(cursor.position() - start.position())?);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn field(fields: &[Shape], id: i16) -> Shape {
+    let known = usize::try_from(id).ok().and_then(|id| fields.get(id.checked_sub(1)?));
+    known.copied().unwrap_or(Any)
 }
 
 #[cold]
-fn wrong_type() -> Malformed {
+pub(super) fn wrong_type() -> Malformed {
     Malformed::new("one of its fields has the wrong type")
 }

@@ -15,6 +15,10 @@ pub const MAX_SCHEMA_DEPTH: usize = 100;
 /// The parquet crate numbers row groups with an `i16`.
 pub const MAX_ROW_GROUPS: usize = 1 << 15;
 
+/// Either of these keys marks a file that Spark wrote.
+pub const SPARK_KEYS: [&str; 2] =
+    ["org.apache.spark.version", "org.apache.spark.sql.parquet.row.metadata"];
+
 /// A row group without its column chunks.
 #[derive(Debug, Default)]
 pub struct RowGroup {
@@ -34,6 +38,7 @@ pub struct Skim {
     pub rows: i64,
     pub created_by: Option<String>,
     pub encrypted: bool,
+    pub is_by_spark: bool,
     pub schema: Range<usize>,
     pub column_orders: Option<Range<usize>>,
     pub key_values: Option<Range<usize>>,
@@ -63,7 +68,7 @@ impl Skim {
                 (3, I64) => drop(cursor.int()?),
                 (4, LIST) => drop(cursor.list_of(STRUCT, |cursor| skim.row_group(cursor))?),
                 (5, LIST) => {
-                    cursor.list_of(STRUCT, |cursor| skim.note_arrow_hint(cursor))?;
+                    cursor.list_of(STRUCT, |cursor| skim.note_key_value(cursor))?;
                     skim.key_values = Some(start..cursor.position());
                 }
                 (6, BINARY) => skim.created_by = Some(text(cursor.binary()?)),
@@ -149,9 +154,12 @@ impl Skim {
         Ok(())
     }
 
-    fn note_arrow_hint(&mut self, cursor: &mut Cursor<'_>) -> Parsed<()> {
+    fn note_key_value(&mut self, cursor: &mut Cursor<'_>) -> Parsed<()> {
         let (key, value) = key_value(cursor)?;
-        if let Some((end, value)) = value.filter(|_| key == ARROW_SCHEMA_META_KEY.as_bytes()) {
+        self.is_by_spark |= SPARK_KEYS.iter().any(|spark| spark.as_bytes() == key);
+        if let Some((end, value)) = value
+            && key == ARROW_SCHEMA_META_KEY.as_bytes()
+        {
             self.arrow_hint = Some(end - value.len()..end);
         }
         Ok(())

@@ -9,19 +9,17 @@ use datafusion::parquet::schema::types::SchemaDescPtr;
 
 use super::shape::{COLUMN_CHUNK, COLUMN_ORDERS, SCHEMA};
 use super::skim::{Skim, check_schema_tree};
-use super::thrift::{I16, I32, I64, LIST, Writer};
+use super::thrift::{I16, I32, I64, LIST, STRUCT, Writer};
 use super::{Malformed, Parsed, guarded};
 
 /// Decodes a footer that holds a schema and its column orders, but no row groups.
 pub fn decode_schema(schema: &[u8], column_orders: Option<&[u8]>) -> Parsed<ParquetMetaData> {
-    SCHEMA.check(schema)?;
-    check_schema_tree(schema)?;
     let mut footer = Writer::default();
-    footer.field(1, I32).int(1).field(2, LIST).raw(schema).field(3, I64).int(0);
-    footer.field(4, LIST).struct_list(0);
+    SCHEMA.append(schema, footer.field(1, I32).int(1).field(2, LIST))?;
+    check_schema_tree(schema)?;
+    footer.field(3, I64).int(0).field(4, LIST).list(0, STRUCT);
     if let Some(orders) = column_orders {
-        COLUMN_ORDERS.check(orders)?;
-        footer.field(7, LIST).raw(orders);
+        COLUMN_ORDERS.append(orders, footer.field(7, LIST))?;
     }
     guarded(|| ParquetMetaDataReader::decode_metadata(&footer.stop().0))
 }
@@ -36,12 +34,11 @@ pub fn decode_row_groups(
     let leaves = schema.num_columns();
     let chunk_bytes: usize = chunks.iter().map(|chunk| chunk.len()).sum();
     let mut footer = Writer(Vec::with_capacity(chunk_bytes + 48 * (skim.groups.len() + 1)));
-    footer.field(1, I32).int(1).field(3, I64).int(0).field(4, LIST).struct_list(skim.groups.len());
+    footer.field(1, I32).int(1).field(3, I64).int(0).field(4, LIST).list(skim.groups.len(), STRUCT);
     for (position, group) in skim.groups.iter().enumerate() {
-        footer.field(1, LIST).struct_list(leaves);
+        footer.field(1, LIST).list(leaves, STRUCT);
         for chunk in &chunks[position * leaves..][..leaves] {
-            COLUMN_CHUNK.check(chunk)?;
-            footer.raw(chunk);
+            COLUMN_CHUNK.append(chunk, &mut footer)?;
         }
         footer.field(2, I64).int(group.total_byte_size).field(3, I64).int(group.rows as i64);
         if let Some(offset) = group.file_offset {

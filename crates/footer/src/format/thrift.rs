@@ -137,6 +137,10 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    pub fn skip_value(&mut self, kind: u8) -> Parsed<()> {
+        self.skip(kind, MAX_DEPTH)
+    }
+
     pub fn skip_struct(&mut self) -> Parsed<()> {
         self.skip_fields(MAX_DEPTH)
     }
@@ -241,8 +245,8 @@ impl Writer {
         self.varint(((value << 1) ^ (value >> 63)) as u64)
     }
 
-    pub fn struct_list(&mut self, len: usize) -> &mut Self {
-        self.0.push(0xf0 | STRUCT);
+    pub fn list(&mut self, len: usize, kind: u8) -> &mut Self {
+        self.0.push(0xf0 | kind);
         self.varint(len as u64)
     }
 

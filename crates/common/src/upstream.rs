@@ -1,0 +1,5 @@
+//! Workarounds for faults and gaps in DataFusion and Arrow, each of which can go when upstream
+//! has changed.
+
+pub mod dynamic_filters;
+pub mod required_fields;
