@@ -2,8 +2,8 @@
 //!
 //! DataFusion's default adapter finds each column by name and casts it to the table's type. Alone
 //! it reads `Amount` as a missing `amount`, rounds whatever does not fit, and reports a failed cast
-//! without the column's name. [`FileAdapter`] runs it on one column or struct field at a time,
-//! and replaces each cast that could go wrong with a [`Convert`].
+//! without the column's name. Ours finds one column or struct field at a time, converts it with a
+//! check wherever a cast could go wrong, and asks DataFusion's only to explain what cannot be read.
 
 mod arrays;
 mod convert;
@@ -12,11 +12,13 @@ mod letter_case;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Fields, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::compute::can_cast_types;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, SchemaRef};
+use datafusion::common::metadata::FieldMetadata;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core::get_field;
-use datafusion::physical_expr::expressions::CastExpr;
+use datafusion::physical_expr::expressions::{CastExpr, IsNotNullExpr, IsNullExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapter, PhysicalExprAdapter, PhysicalExprAdapterFactory,
@@ -26,6 +28,7 @@ pub(crate) use self::convert::Convert;
 pub use self::error::UnreadableColumn;
 pub use self::letter_case::{case_twins, differs_only_in_case};
 use crate::casts::{always_fits, is_widening};
+use crate::leaves::item_of;
 use crate::path::ColumnPath;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -56,7 +59,7 @@ struct FileAdapter {
 
 impl PhysicalExprAdapter for FileAdapter {
     fn rewrite(&self, expr: Expr) -> Result<Expr> {
-        expr.transform_down(|node| {
+        let adapted = expr.transform_down(|node| {
             let Some(path) = ColumnPath::from_physical(node.as_ref()) else {
                 return Ok(Transformed::no(node));
             };
@@ -65,10 +68,13 @@ impl PhysicalExprAdapter for FileAdapter {
                 return self.set_keys_apart(node, map_keys);
             }
             letter_case::check(&path, self.table.fields(), self.file.fields())?;
-            let adapted = self.by_name.rewrite(node)?.transform_up(|part| self.check_cast(part))?;
-            Ok(Transformed::new(adapted.data, true, TreeNodeRecursion::Jump))
-        })
-        .data()
+            let adapted = match self.read(&path)? {
+                Some(adapted) => adapted,
+                None => self.by_name.rewrite(node)?,
+            };
+            Ok(Transformed::new(adapted, true, TreeNodeRecursion::Jump))
+        })?;
+        adapted.data.transform_up(|node| self.skip_cast_in_null_test(node)).data()
     }
 }
 
@@ -86,24 +92,97 @@ impl FileAdapter {
         lookup.with_new_children(arguments).map(Transformed::yes)
     }
 
-    fn check_cast(&self, expr: Expr) -> Result<Transformed<Expr>> {
-        let Some(cast) = expr.downcast_ref::<CastExpr>() else {
-            return Ok(Transformed::no(expr));
-        };
-        let (input, target) = (cast.expr(), cast.target_field());
-        let stored = input.return_field(&self.file)?;
-        if stored.data_type() == target.data_type() && stored.metadata() == target.metadata() {
-            return Ok(Transformed::yes(Arc::clone(input)));
-        }
-        if is_harmless(stored.data_type(), target.data_type()) {
+    /// Whether a struct is NULL shows in any one leaf, but casting it reads them all.
+    fn skip_cast_in_null_test(&self, expr: Expr) -> Result<Transformed<Expr>> {
+        if !expr.is::<IsNullExpr>() && !expr.is::<IsNotNullExpr>() {
             return Ok(Transformed::no(expr));
         }
-        let column = ColumnPath::from_physical(input.as_ref());
-        let column = column.unwrap_or_else(|| ColumnPath::new(target.name()));
-        let may_round = self.types == TableTypes::Declared;
-        let convert = Convert::new(Arc::clone(input), Arc::clone(target), column, may_round);
-        Ok(Transformed::yes(Arc::new(convert)))
+        let tested = expr.children()[0];
+        let is_cast = tested.is::<CastExpr>() || tested.is::<Convert>();
+        if is_cast && matches!(tested.children()[0].data_type(&self.file)?, DataType::Struct(_)) {
+            let uncast = Arc::clone(tested.children()[0]);
+            return expr.with_new_children(vec![uncast]).map(Transformed::yes);
+        }
+        Ok(Transformed::no(expr))
     }
+
+    /// The expression that reads `path` in the table's type. `None` if the file cannot supply it.
+    fn read(&self, path: &ColumnPath) -> Result<Option<Expr>> {
+        let Some(wanted) = path.find(self.table.fields()) else {
+            return Ok(None);
+        };
+        let Some(stored) = path.find(self.file.fields()) else {
+            let is_null = wanted.is_nullable() && is_absent(path, self.file.fields());
+            let null = ScalarValue::try_new_null(wanted.data_type())?;
+            let null = Literal::new_with_metadata(null, Some(FieldMetadata::from(wanted.as_ref())));
+            return Ok(is_null.then(|| Arc::new(null) as _));
+        };
+        let (from, to) = (stored.data_type(), wanted.data_type());
+        let input = path.to_physical(&self.file)?;
+        Ok(if from == to && stored.metadata() == wanted.metadata() {
+            Some(input)
+        } else if is_harmless(from, to) {
+            // Even a required field is NULL wherever its struct is.
+            let nullable = wanted.is_nullable() || path.is_nested();
+            let target = Arc::new(wanted.as_ref().clone().with_nullable(nullable));
+            Some(Arc::new(CastExpr::new_with_target_field(input, target, None)))
+        } else if self.can_convert(from, to) {
+            let may_round = self.types == TableTypes::Declared;
+            Some(Arc::new(Convert::new(input, Arc::clone(wanted), path.clone(), may_round)))
+        } else {
+            None
+        })
+    }
+
+    fn can_convert(&self, from: &DataType, to: &DataType) -> bool {
+        let can_convert_field = |from: &FieldRef, to: &FieldRef| {
+            (to.is_nullable() || !from.is_nullable())
+                && self.can_convert(from.data_type(), to.data_type())
+        };
+        match (from, to, item_of(from).zip(item_of(to))) {
+            (DataType::Struct(from), DataType::Struct(to), _) => {
+                // A declared struct that shares no name with the file's is a mistake.
+                let is_meant = self.types == TableTypes::Inferred
+                    || pairs(from, to).any(|(from, _)| from.is_some());
+                is_meant
+                    && pairs(from, to).all(|(from, to)| {
+                        from.map_or(to.is_nullable(), |from| can_convert_field(from, to))
+                    })
+            }
+            (DataType::Map(..), DataType::Map(..), Some((from, to))) => {
+                match (from.data_type(), to.data_type()) {
+                    (DataType::Struct(from), DataType::Struct(to)) => from
+                        .iter()
+                        .zip(to)
+                        .all(|(from, to)| self.can_convert(from.data_type(), to.data_type())),
+                    _ => false,
+                }
+            }
+            (DataType::Map(..), ..) | (_, DataType::Map(..), _) => from.is_null(),
+            (.., Some((from, to))) => can_convert_field(from, to),
+            _ => can_cast_types(from, to),
+        }
+    }
+}
+
+/// Each field of `to`, after the field of `from` that has its name.
+fn pairs<'a>(
+    from: &'a Fields,
+    to: &'a Fields,
+) -> impl Iterator<Item = (Option<&'a FieldRef>, &'a FieldRef)> {
+    let stored = |position, name| arrays::position_of(from, name, position).map(|at| &from[at]);
+    to.iter().enumerate().map(move |(position, field)| (stored(position, field.name()), field))
+}
+
+/// Whether `fields` lack a name on the way to `path`, rather than hold something else there.
+fn is_absent(path: &ColumnPath, mut fields: &Fields) -> bool {
+    for name in path.segments() {
+        match fields.find(name).map(|(_, field)| field.data_type()) {
+            Some(DataType::Struct(children)) => fields = children,
+            other => return other.is_none_or(DataType::is_null),
+        }
+    }
+    false
 }
 
 /// How many of the names in `path` lead through structs. The others are keys of a map.
@@ -121,17 +200,18 @@ fn struct_depth(path: &ColumnPath, mut fields: &Fields) -> usize {
 /// Whether DataFusion's own cast is right for every value. Under a map, or between two kinds of
 /// list, it may match struct fields by position.
 fn is_harmless(from: &DataType, to: &DataType) -> bool {
+    let is_harmless_field = |from: &FieldRef, to: &FieldRef| {
+        (to.is_nullable() || !from.is_nullable()) && is_harmless(from.data_type(), to.data_type())
+    };
     match (from, to) {
         (DataType::Struct(from), DataType::Struct(to)) => {
-            to.iter().enumerate().all(|(position, to)| {
-                arrays::position_of(from, to.name(), position)
-                    .is_none_or(|at| is_harmless(from[at].data_type(), to.data_type()))
-            })
+            pairs(from, to).any(|(from, _)| from.is_some())
+                && pairs(from, to).all(|(from, to)| {
+                    from.map_or(to.is_nullable(), |from| is_harmless_field(from, to))
+                })
         }
         (DataType::List(from), DataType::List(to))
-        | (DataType::LargeList(from), DataType::LargeList(to)) => {
-            is_harmless(from.data_type(), to.data_type())
-        }
+        | (DataType::LargeList(from), DataType::LargeList(to)) => is_harmless_field(from, to),
         _ => from.is_null() || (always_fits(from, to) && is_widening(from, to)),
     }
 }

@@ -1,10 +1,12 @@
 //! Names for columns and for the struct fields inside them.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
-use datafusion::common::{Column, ScalarValue, TableReference};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use datafusion::common::{Column, Result, ScalarValue, TableReference};
+use datafusion::config::ConfigOptions;
+use datafusion::functions::core::get_field;
 use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::{self, Literal};
@@ -106,6 +108,25 @@ impl ColumnPath {
         let (base, keys) = call.args().split_first()?;
         let keys = keys.iter().map(|key| key.downcast_ref::<Literal>().map(Literal::value));
         Self::from_physical(base.as_ref())?.extended(keys)
+    }
+
+    /// The expression that reads this path from `schema`.
+    #[doc(hidden)]
+    pub fn to_physical(&self, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
+        // `get_field` reads no option, and the defaults are slow to build.
+        static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+        let column = expressions::col(self.root(), schema)?;
+        if !self.is_nested() {
+            return Ok(column);
+        }
+        let names = self.0[1..].iter().map(|name| expressions::lit(name.as_str()));
+        let arguments = std::iter::once(column).chain(names).collect();
+        Ok(Arc::new(ScalarFunctionExpr::try_new(
+            get_field(),
+            arguments,
+            schema,
+            Arc::clone(&OPTIONS),
+        )?))
     }
 
     /// As [`Self::from_physical`], with the column that the path starts at.
