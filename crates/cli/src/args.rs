@@ -54,8 +54,8 @@ pub struct ShellArgs {
     #[arg(short, long, num_args = 0..)]
     pub file: Vec<PathBuf>,
 
-    /// Run these files before the interactive shell starts, in place of ~/.datafusionrc
-    #[arg(short, long, num_args = 0.., conflicts_with = "file")]
+    /// Run these files first. Without -c or -f, they take the place of ~/.datafusionrc
+    #[arg(short, long, num_args = 0..)]
     pub rc: Option<Vec<PathBuf>>,
 
     /// The folder that relative paths start from
@@ -86,17 +86,23 @@ pub struct ShellArgs {
     #[arg(long, value_enum, default_value_t = PrintFormat::Automatic)]
     pub format: PrintFormat,
 
-    /// The most rows that a table shows: a number, or inf
-    #[arg(long, default_value = "40")]
-    pub maxrows: MaxRows,
+    /// The most rows to print of each result: a number, or inf [default: 40 for a table on a
+    /// terminal, otherwise inf]
+    #[arg(long)]
+    pub maxrows: Option<MaxRows>,
 
-    /// Print only results and errors
+    /// Print only results, errors, and a notice when a result is cut short
     #[arg(short, long)]
     pub quiet: bool,
 
     /// Highlight SQL in the interactive shell
     #[arg(long)]
     pub color: bool,
+
+    /// With an S3 endpoint set, let the AWS SDK ask other hosts for credentials: STS, SSO, or
+    /// the metadata service of a container or an instance
+    #[arg(long)]
+    pub fetch_credentials: bool,
 
     /// Report requests to object stores: disabled, summary or trace
     #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]

@@ -13,7 +13,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::FastscanExt;
 
-use crate::Failure;
+use crate::console::{Failure, print_line};
 
 const WARM_RUNS: usize = 3;
 
@@ -55,15 +55,22 @@ pub async fn run(args: DemoArgs) -> Result<ExitCode, Failure> {
 }
 
 async fn compare(args: &DemoArgs, folder: &Path) -> Result<ExitCode, Failure> {
-    println!("Writing {} files of {} columns to {}", args.files, args.columns, folder.display());
+    print_line(format_args!(
+        "Writing {} files of {} columns to {}",
+        args.files,
+        args.columns,
+        folder.display()
+    ))?;
     table::write(folder, args.files.get(), args.columns as usize).await?;
     if cfg!(debug_assertions) {
-        println!("This is a debug build: use --release for times that mean something.");
+        print_line("This is a debug build: use --release for times that mean something.")?;
     }
-    println!("\nMilliseconds, with default settings. A first run includes creating the table.\n");
-    println!("{:8} {:^30}   {:^30}", "", "first run", "warm");
+    print_line(
+        "\nMilliseconds, with default settings. A first run includes creating the table.\n",
+    )?;
+    print_line(format_args!("{:8} {:^30}   {:^30}", "", "first run", "warm"))?;
     let columns = format!("{:>10}{:>10}{:>10}", "stock", "fastscan", "speed-up");
-    println!("{:8} {columns}   {columns}   rows", "query");
+    print_line(format_args!("{:8} {columns}   {columns}   rows", "query"))?;
     let mut all_match = true;
     for (name, sql) in QUERIES {
         let builder = || SessionStateBuilder::new().with_default_features();
@@ -72,7 +79,10 @@ async fn compare(args: &DemoArgs, folder: &Path) -> Result<ExitCode, Failure> {
         let matches = stock.rows.iter().chain(&ours.rows).all(|rows| *rows == stock.rows[0]);
         let (first, warm) =
             (side_by_side(stock.first, ours.first), side_by_side(stock.warm, ours.warm));
-        println!("{name:8} {first}   {warm}   {}", if matches { "match" } else { "DIFFER" });
+        print_line(format_args!(
+            "{name:8} {first}   {warm}   {}",
+            if matches { "match" } else { "DIFFER" }
+        ))?;
         all_match &= matches;
     }
     if all_match {

@@ -1,12 +1,19 @@
 //! `fastscan`: datafusion-cli with the datafusion-fastscan plug-ins.
 
 mod args;
+mod buckets;
+mod console;
 mod demo;
 mod folders;
+mod piped_table;
+mod printer;
 mod purge;
+mod repl;
+mod runner;
 mod script;
 mod session;
 mod shell;
+mod statement;
 mod stores;
 
 use std::process::ExitCode;
@@ -14,11 +21,13 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::args::{Args, Command};
+use crate::console::OutputError;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+/// The status that a Unix shell reports for a program that a closed pipe has ended.
+const CLOSED_PIPE: u8 = 141;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -32,7 +41,10 @@ async fn main() -> ExitCode {
         None => shell::run(args.shell).await,
     };
     outcome.unwrap_or_else(|failure| {
-        eprintln!("Error: {failure}");
+        if failure.downcast_ref().is_some_and(OutputError::is_closed_pipe) {
+            return ExitCode::from(CLOSED_PIPE);
+        }
+        console::warn(format_args!("Error: {failure}"));
         ExitCode::FAILURE
     })
 }

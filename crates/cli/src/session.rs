@@ -12,7 +12,6 @@ use datafusion::execution::memory_pool::{
 use datafusion::execution::object_store::{ObjectStoreRegistry, ObjectStoreUrl};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_cli::catalog::DynamicObjectStoreCatalog;
 use datafusion_cli::functions::{
     ListFilesCacheFunc, MetadataCacheFunc, ParquetMetadataFunc, StatisticsCacheFunc,
 };
@@ -48,11 +47,6 @@ pub async fn build(
         crate::folders::enable(&context);
     }
     context.refresh_catalogs().await?;
-    let catalogs = Arc::clone(context.state().catalog_list());
-    context.register_catalog_list(Arc::new(DynamicObjectStoreCatalog::new(
-        catalogs,
-        context.state_weak_ref(),
-    )));
     context.register_udtf("parquet_metadata", Arc::new(ParquetMetadataFunc {}));
     context.register_udtf("metadata_cache", Arc::new(MetadataCacheFunc::new(Arc::clone(&caches))));
     context

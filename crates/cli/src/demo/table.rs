@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::Failure;
+use crate::console::Failure;
 
 const ROWS: usize = 4_000;
 const ROW_GROUPS: usize = 4;

@@ -1,30 +1,9 @@
 //! Flags, scripts, exit statuses and the demo.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-#[derive(Debug)]
-struct Ran {
-    ok: bool,
-    out: String,
-    errors: String,
-}
-
-fn fastscan(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_fastscan"));
-    command.args(args).stdin(Stdio::null()).env_remove("RUST_LOG");
-    command
-}
-
-fn run(args: &[&str]) -> Ran {
-    let output = fastscan(args).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { ok: output.status.success(), out: text(output.stdout), errors: text(output.stderr) }
-}
-
-fn quietly(args: &[&str]) -> Ran {
-    run(&[&["-q", "--format", "nd-json"], args].concat())
-}
+use crate::support::{Ran, fastscan, piped, quietly, run};
 
 fn run_script(bytes: &[u8]) -> Ran {
     let folder = tempfile::tempdir().unwrap();
@@ -149,4 +128,39 @@ fn a_folder_is_a_table_whichever_marker_is_listed_first() {
     }
     let ran = quietly(&["-p", path, "-c", "SELECT a FROM 'out/'"]);
     assert_eq!(ran.out, "{\"a\":1}\n", "{ran:?}");
+}
+
+#[test]
+fn rc_files_run_before_commands_and_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let [rc, script] = ["rc.sql", "query.sql"].map(|name| folder.path().join(name));
+    std::fs::write(&rc, "CREATE VIEW v AS SELECT 7 AS a;").unwrap();
+    std::fs::write(&script, "SELECT a FROM v;").unwrap();
+    for query in [["-c", "SELECT a FROM v"], ["-f", script.to_str().unwrap()]] {
+        let ran = quietly(&[&["--rc", rc.to_str().unwrap()], &query[..]].concat());
+        assert_eq!((ran.ok, &*ran.out), (true, "{\"a\":7}\n"), "{ran:?}");
+    }
+    let ran = quietly(&["--rc", "no-such-file.sql", "-c", "SELECT 1"]);
+    assert!(!ran.ok && ran.out.is_empty() && ran.errors.contains("no-such-file.sql"), "{ran:?}");
+}
+
+#[test]
+fn a_script_that_includes_itself_is_stopped() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("loop.sql"), "\\i loop.sql\n").unwrap();
+    let ran = quietly(&["-p", folder.path().to_str().unwrap(), "-c", "\\i loop.sql"]);
+    assert!(!ran.ok && ran.errors.contains("nested more than 16 deep"), "{ran:?}");
+}
+
+#[test]
+fn piped_data_is_a_table_unless_the_pipe_carries_sql() {
+    let create = |name, format| {
+        format!("CREATE EXTERNAL TABLE {name} STORED AS {format} LOCATION '/dev/stdin'")
+    };
+    let sum = "SELECT sum(t.a + u.a) AS n FROM t, u";
+    let statements = [&create("t", "CSV"), &create("u", "CSV"), sum, &create("v", "JSON")];
+    let ran = piped(&[&["-q", "--format", "csv", "-c"], &statements[..]].concat(), b"a\n1\n2\n");
+    assert!(ran.out == "n\n12\n" && ran.errors.contains("already read"), "{ran:?}");
+    let ran = piped(&["-q"], create("t", "CSV").as_bytes());
+    assert!(!ran.ok && ran.errors.contains("give the SQL with -c or -f"), "{ran:?}");
 }
