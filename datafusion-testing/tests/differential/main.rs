@@ -10,6 +10,7 @@ mod generate {
 }
 mod limits;
 mod load;
+mod plans;
 mod properties;
 mod public_files;
 mod regressions;

@@ -23,11 +23,11 @@ use crate::generate::query::{Queries, Query, Rows};
 use crate::generate::table::{File, MAX_FILES, Table, pad};
 use crate::support::{
     Counts, Plugins, Run, caches, clear_caches, create_statement, oracle, partitions, run_apart,
+    seeds,
 };
 
 const QUICK_SEEDS: Range<u64> = 0..40;
 const QUERIES: usize = 10;
-const BEYOND_THE_STOCK_OPENER: &str = "queries that DataFusion's opener cannot filter";
 
 /// Each setting, and the values that it is drawn from.
 const SETTINGS: [(&str, &[&str]); 11] = [
@@ -46,10 +46,7 @@ const SETTINGS: [(&str, &[&str]); 11] = [
 
 #[tokio::test(flavor = "multi_thread")]
 async fn generated_queries_return_the_rows_that_memory_does() {
-    let seeds = std::env::var("FASTSCAN_SEEDS").map_or(QUICK_SEEDS, |text| {
-        let bounds = text.split_once("..").and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-        bounds.map(|(first, end)| first..end).expect("FASTSCAN_SEEDS must look like 100..5000")
-    });
+    let seeds = seeds(QUICK_SEEDS);
     let most_failures = std::env::var("FASTSCAN_FAILURES").map_or(1, |text| text.parse().unwrap());
     let is_sample = seeds.end - seeds.start >= QUICK_SEEDS.end;
     let cases =
@@ -68,11 +65,7 @@ async fn generated_queries_return_the_rows_that_memory_does() {
     }
     assert_eq!(failures, 0, "{failures} seeds failed");
     if is_sample {
-        for excuse in [
-            "queries that the oracle refuses",
-            "errors that stock has too",
-            BEYOND_THE_STOCK_OPENER,
-        ] {
+        for excuse in ["queries that the oracle refuses", "errors that stock has too"] {
             println!("{:>10} {excuse}", totals.get(excuse));
             assert!(totals.get(excuse) * 20 < totals.get("queries"), "too many {excuse}");
         }
@@ -152,8 +145,7 @@ async fn case(seed: u64) -> Result<Counts, String> {
     use Plugins::*;
     let random = &mut SmallRng::seed_from_u64(seed);
     let plugins = *[All, All, All, All, All, Footer, Statistics, Nested].choose(random).unwrap();
-    // DataFusion's own opener shows a required field's placeholders where its parent is NULL.
-    let table = Table::random(random, matches!(plugins, All | Nested));
+    let table = Table::random(random);
     let place = match random.random_bool(0.7) {
         true => Place::Folder(TempDir::new().unwrap()),
         false => Place::Store(Arc::default()),
@@ -181,7 +173,7 @@ async fn case(seed: u64) -> Result<Counts, String> {
     let mut queries = Queries::new(random, &case.table);
     let mut queries: Vec<_> = (0..QUERIES).map(|_| queries.query()).collect();
     let sql = "SELECT count(*), count(key), min(key), max(id) FROM t".to_owned();
-    queries.push(Query { sql, rows: Rows::InAnyOrder, keys_inner_map: false });
+    queries.push(Query { sql, rows: Rows::InAnyOrder });
 
     let before = case.oracle(&files);
     for (position, query) in queries.iter().enumerate() {
@@ -261,14 +253,6 @@ impl Case {
         oracle: &SessionContext,
         sessions: &[(&str, &SessionContext)],
     ) -> Result<usize, String> {
-        // DataFusion's opener accepts a filter on such a key and then drops it, as it does in stock.
-        if query.keys_inner_map
-            && matches!(self.plugins, Plugins::Footer | Plugins::Statistics)
-            && self.settings.iter().any(|set| set.ends_with("pushdown_filters = 'true'"))
-        {
-            self.counts.add(BEYOND_THE_STOCK_OPENER, 1);
-            return Ok(0);
-        }
         let Ok(expected) = run_apart(oracle, &query.sql).await else {
             self.counts.add("queries that the oracle refuses", 1);
             return Ok(0);

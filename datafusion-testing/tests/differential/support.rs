@@ -1,6 +1,7 @@
 //! Sessions, the oracle, and results in a form that can be compared.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -54,11 +55,22 @@ pub fn clear_caches(context: &SessionContext) {
     statistics.inspect(|cache| cache.clear());
 }
 
+/// The seeds that `FASTSCAN_SEEDS` names, or else `quick`.
+pub fn seeds(quick: Range<u64>) -> Range<u64> {
+    std::env::var("FASTSCAN_SEEDS").map_or(quick, |text| {
+        let bounds = text.split_once("..").and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        bounds.map(|(first, end)| first..end).expect("FASTSCAN_SEEDS must look like 100..5000")
+    })
+}
+
+/// Dynamic filters are off, since DataFusion's can lose rows of tables in memory too.
+pub fn oracle_config() -> SessionConfig {
+    partitions(1).set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false)
+}
+
 /// A stock session in which `rows` are the table `t`. It neither reads Parquet nor prunes.
 pub fn oracle(rows: RecordBatch) -> SessionContext {
-    let config =
-        partitions(1).set_bool("datafusion.optimizer.enable_dynamic_filter_pushdown", false);
-    let context = SessionContext::new_with_config(config);
+    let context = SessionContext::new_with_config(oracle_config());
     context.register_batch("t", rows).unwrap();
     context
 }

@@ -17,8 +17,6 @@ const COMPARISONS: [&str; 10] =
 pub struct Query {
     pub sql: String,
     pub rows: Rows,
-    /// Whether it may look a key up in a map that lies in a struct.
-    pub keys_inner_map: bool,
 }
 
 /// What makes a result right.
@@ -34,12 +32,11 @@ pub struct Queries<'a> {
     random: &'a mut SmallRng,
     columns: Vec<Column>,
     file_order: SortOptions,
-    keys_inner_map: bool,
 }
 
 impl<'a> Queries<'a> {
     pub fn new(random: &'a mut SmallRng, table: &Table) -> Self {
-        Self { random, columns: table.columns(), file_order: table.order, keys_inner_map: false }
+        Self { random, columns: table.columns(), file_order: table.order }
     }
 
     pub fn query(&mut self) -> Query {
@@ -68,7 +65,7 @@ impl<'a> Queries<'a> {
             13 => (format!("SELECT {outputs} FROM t{optional}"), Rows::AnyOf(limit)),
             _ => (self.join(&leaf, &outputs, &filter), Rows::InAnyOrder),
         };
-        Query { sql, rows, keys_inner_map: std::mem::take(&mut self.keys_inner_map) }
+        Query { sql, rows }
     }
 
     /// A sort that the files' own order may save, or only seem to.
@@ -179,7 +176,6 @@ impl<'a> Queries<'a> {
                 }
                 Shape::List(item) => (item.as_ref(), "1".to_owned()),
                 Shape::Map(value) => {
-                    self.keys_inner_map |= sql.ends_with("']");
                     (value.as_ref(), quoted(MAP_KEYS.choose(self.random).unwrap()))
                 }
             };

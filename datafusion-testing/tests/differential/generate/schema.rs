@@ -42,8 +42,6 @@ pub struct Drift {
     pub converts: bool,
     /// Fields may be required.
     pub requires: bool,
-    /// A field may be required although its parent is NULL in some rows.
-    pub requires_under_null: bool,
 }
 
 /// One column of one file.
@@ -90,8 +88,7 @@ impl Column {
 
     /// Values for one file. They are NULL wherever `parent` is false.
     fn values(&self, random: &mut SmallRng, drift: Drift, parent: &[bool]) -> Values {
-        let may_require = drift.requires && (drift.requires_under_null || !parent.contains(&false));
-        let required = may_require && random.random_bool(0.25);
+        let required = drift.requires && random.random_bool(0.25);
         let present = if required { parent.to_vec() } else { presence(random, parent) };
         let nulls = Some(NullBuffer::from(present.clone()));
         let (stored, expected): (ArrayRef, ArrayRef) = match &self.shape {

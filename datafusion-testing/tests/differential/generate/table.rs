@@ -47,19 +47,14 @@ pub struct File {
 }
 
 impl Table {
-    pub fn random(random: &mut SmallRng, requires_under_null: bool) -> Self {
+    pub fn random(random: &mut SmallRng) -> Self {
         let mut generated = columns(random, 3);
         let extra = if random.random_bool(0.1) { 70 } else { 2 };
         generated.extend((0..extra).map(|n| Column::random(random, &format!("c{n}"), 0)));
         let (is_declared, evolves) = (random.random_bool(0.4), random.random_bool(0.6));
         Self {
             generated,
-            drift: Drift {
-                evolves,
-                converts: evolves && is_declared,
-                requires: true,
-                requires_under_null,
-            },
+            drift: Drift { evolves, converts: evolves && is_declared, requires: true },
             is_frozen: !is_declared && random.random_bool(0.3),
             is_partitioned: random.random_bool(0.3),
             is_declared,
