@@ -1,6 +1,8 @@
 //! Cuts a SQL script into statements while it is being read.
 
-use std::io::{self, BufRead, Cursor, ErrorKind};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// Where in SQL's syntax the next character falls. Only in `Code` does `;` end a statement.
 enum Place {
@@ -16,6 +18,8 @@ enum Place {
 
 pub struct Script<'a> {
     input: Box<dyn BufRead + 'a>,
+    /// In UTF-16, the decoder marks invalid bytes with U+FFFD. It passes UTF-8 on as it is.
+    is_utf16: bool,
     /// The line being cut, and how much of it is used up.
     line: String,
     used: usize,
@@ -26,12 +30,17 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     /// Reads UTF-8, or UTF-16 with a byte-order mark, as Windows programs save it.
     pub fn new(mut input: impl BufRead + 'a) -> io::Result<Self> {
-        let input: Box<dyn BufRead> = match input.fill_buf()? {
-            [0xff, 0xfe, ..] => Box::new(from_utf16(input, u16::from_le_bytes)?),
-            [0xfe, 0xff, ..] => Box::new(from_utf16(input, u16::from_be_bytes)?),
-            _ => Box::new(input),
-        };
-        Ok(Self { input, line: String::new(), used: 0, line_number: 0, place: Place::Code })
+        let is_utf16 = matches!(input.fill_buf()?, [0xfe | 0xff, ..]);
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        let input = Box::new(BufReader::new(text));
+        Ok(Self {
+            input,
+            is_utf16,
+            line: String::new(),
+            used: 0,
+            line_number: 0,
+            place: Place::Code,
+        })
     }
 
     /// The next statement or backslash command, and the line on which it starts.
@@ -75,12 +84,15 @@ impl<'a> Script<'a> {
             return Ok(false);
         }
         self.line_number += 1;
-        let not_text = |_| {
-            let cause = format!("line {} is not UTF-8; save the file as UTF-8", self.line_number);
+        let not_text = |encoding| {
+            let line = self.line_number;
+            let cause = format!("line {line} is not {encoding}; save the file as UTF-8");
             io::Error::new(ErrorKind::InvalidData, cause)
         };
-        let line = String::from_utf8(bytes).map_err(not_text)?;
-        let line = if self.line_number == 1 { line.trim_start_matches('\u{feff}') } else { &line };
+        let line = String::from_utf8(bytes).map_err(|_| not_text("UTF-8"))?;
+        if self.is_utf16 && line.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(not_text("UTF-16"));
+        }
         self.line = line.replace("\r\n", "\n");
         let is_shebang = self.line_number == 1 && self.line.starts_with("#!");
         self.used = if is_shebang { line_length(&self.line) } else { 0 };
@@ -104,12 +116,7 @@ impl Place {
                 2
             }
             Self::Code => {
-                let is_word = |c: char| c.is_alphanumeric() || c == '_';
-                let tag =
-                    rest.strip_prefix('$').filter(|_| !before.ends_with(is_word)).and_then(|tag| {
-                        let length = tag.find(|c| !is_word(c))?;
-                        tag[length..].starts_with('$').then(|| &rest[..length + 2])
-                    });
+                let tag = if before.ends_with(is_word) { None } else { dollar_quote(rest) };
                 let Some(open) = tag.or(rest.starts_with(['\'', '"', '`']).then(|| &rest[..1]))
                 else {
                     return one;
@@ -143,11 +150,77 @@ impl Place {
     }
 }
 
-fn from_utf16(mut input: impl BufRead, unit: fn([u8; 2]) -> u16) -> io::Result<Cursor<String>> {
-    let mut bytes = Vec::new();
-    input.read_to_end(&mut bytes)?;
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-    let invalid = || io::Error::new(ErrorKind::InvalidData, "it starts as UTF-16 but is not");
-    text.filter(|_| odd.is_empty()).map(Cursor::new).ok_or_else(invalid)
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// The `$$` or `$tag$` with which `text` starts.
+fn dollar_quote(text: &str) -> Option<&str> {
+    let tag = text.strip_prefix('$')?;
+    let length = tag.find(|c| !is_word(c))?;
+    tag[length..].starts_with('$').then(|| &text[..length + 2])
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    /// Each statement after the number of its line, and then the error if there is one.
+    fn cut(bytes: &[u8]) -> Vec<String> {
+        // One byte at a time, as a pipe may deliver them.
+        let mut script = Script::new(BufReader::with_capacity(1, Trickle(bytes))).unwrap();
+        let mut found = Vec::new();
+        while let Some(next) = script.next_statement().transpose() {
+            match next {
+                Ok((line, statement)) => found.push(format!("{line}: {statement}")),
+                Err(error) => return [found, vec![error.to_string()]].concat(),
+            }
+        }
+        found
+    }
+
+    struct Trickle<'a>(&'a [u8]);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            (&mut self.0).take(1).read(buffer)
+        }
+    }
+
+    fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(order).collect()
+    }
+
+    #[test]
+    fn only_a_semicolon_in_code_ends_a_statement() {
+        let script = "#!/bin/fastscan\n;; a ';' \"b;\" `c;`; -- d;\n/* /* ; */ ; */ E'\\';' $t$;$$;$t$;\n\\q\nx$y$; z";
+        let expected =
+            ["2: a ';' \"b;\" `c;`", "3: E'\\';' $t$;$$;$t$", "4: \\q\n", "5: x$y$", "5: z"];
+        assert_eq!(cut(script.as_bytes()), expected);
+        assert_eq!(cut(b"a; /* b;"), ["1: a", "it ends inside a /* comment"]);
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        let text = "'é😀';\r\n'a\r\nb';";
+        let (little, big) = (utf16(text, u16::to_le_bytes), utf16(text, u16::to_be_bytes));
+        for bytes in [text.into(), format!("\u{feff}{text}").into(), little, big] {
+            assert_eq!(cut(&bytes), ["1: 'é😀'", "2: 'a\nb'"]);
+        }
+    }
+
+    #[test]
+    fn invalid_bytes_stop_the_script_at_their_line() {
+        let stopped = |encoding| format!("line 2 is not {encoding}; save the file as UTF-8");
+        assert_eq!(cut(b"a;\n'\xe9';"), ["1: a", &stopped("UTF-8")]);
+        assert_eq!(cut(b"\xef\xbb\xbfa;\n'\xe9';"), ["1: a", &stopped("UTF-8")]);
+        let (lone_surrogate, half_a_unit) = (&b"\x00\xd8;\x00"[..], &b"b"[..]);
+        for end in [lone_surrogate, half_a_unit] {
+            let bytes = [&utf16("a;\n", u16::to_le_bytes), end].concat();
+            assert_eq!(cut(&bytes), ["1: a", &stopped("UTF-16")]);
+        }
+        assert_eq!(cut("'\u{fffd}'".as_bytes()), ["1: '\u{fffd}'"]);
+    }
 }

@@ -32,6 +32,7 @@
 //!
 //! The `datafusion` feature adds `UringExt`, which installs the store in a session.
 
+mod backend;
 mod counters;
 mod error;
 mod options;
@@ -49,8 +50,9 @@ use linux as platform;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 
+pub use backend::Backend;
 pub use counters::IoCounters;
 pub use options::{RingMode, UringOptions};
 #[cfg(feature = "datafusion")]
 pub use session::UringExt;
-pub use store::{Backend, IoUringObjectStore};
+pub use store::IoUringObjectStore;

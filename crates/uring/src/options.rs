@@ -8,6 +8,7 @@ const MIN_BYTES_IN_FLIGHT: usize = 64 << 10;
 
 /// Whether the store uses io_uring.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RingMode {
     /// Start the ring when a read first needs it. If that fails, log why and fall back.
     #[default]

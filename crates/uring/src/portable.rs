@@ -9,8 +9,9 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ListResult, ObjectMeta, ObjectStore, Result};
 
+use crate::backend::Backend;
 use crate::counters::Counters;
-use crate::{Backend, RingMode, UringOptions};
+use crate::options::{RingMode, UringOptions};
 
 const REASON: &str = "io_uring exists only on Linux";
 

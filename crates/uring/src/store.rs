@@ -15,31 +15,11 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, Result,
 };
 
+use crate::backend::Backend;
 use crate::counters::{Counters, IoCounters};
 use crate::error::{Error, STORE_NAME};
 use crate::options::{RingMode, UringOptions};
 use crate::platform::Reader;
-
-/// What reads the data that is not in the page cache.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Backend {
-    /// A ring on a thread of its own.
-    IoUring,
-    /// tokio's blocking pool.
-    Fallback {
-        /// Why there is no ring.
-        reason: String,
-    },
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::IoUring => "io_uring",
-            Self::Fallback { .. } => "fallback",
-        })
-    }
-}
 
 /// A faster [`LocalFileSystem`]. See the [crate documentation](crate).
 ///
@@ -50,6 +30,11 @@ pub struct IoUringObjectStore {
     reader: Arc<Reader>,
     counters: Arc<Counters>,
 }
+
+/// Rides on a request, for an [`IoUringObjectStore`] to put itself in.
+#[cfg(feature = "datafusion")]
+#[derive(Clone, Default)]
+pub(crate) struct Probe(pub(crate) Arc<std::sync::OnceLock<IoUringObjectStore>>);
 
 impl IoUringObjectStore {
     /// A store rooted at `/`, with default options. It starts no thread until one is needed.
@@ -131,7 +116,9 @@ impl fmt::Debug for IoUringObjectStore {
 impl ObjectStore for IoUringObjectStore {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
         #[cfg(feature = "datafusion")]
-        crate::session::answer_probe(self, &options);
+        if let Some(Probe(answer)) = options.extensions.get() {
+            answer.get_or_init(|| self.clone());
+        }
         self.reader.get(location, options, &self.counters).await
     }
 

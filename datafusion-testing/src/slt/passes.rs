@@ -52,7 +52,8 @@ pub fn all() -> Vec<Pass> {
         Pass::new(All, Some(true), Scope::MemoryReads).long(),
     ];
     for plugins in [All, Footer, Statistics, Nested, Uring] {
-        passes.extend([true, false].map(|on| Pass::new(plugins, Some(on), Scope::ParquetReads)));
+        let pass = |on| Pass::new(plugins, Some(on), Scope::ParquetReads).long();
+        passes.extend([true, false].map(pass));
     }
     passes
 }

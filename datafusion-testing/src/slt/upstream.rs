@@ -29,12 +29,15 @@ pub struct Options {
     /// Runs only this pass, such as `all`, `from-parquet` or `nested+pushdown`. May be repeated.
     #[arg(long = "pass", value_name = "NAME")]
     passes: Vec<String>,
-    /// Adds the slow passes, and the files that only touch on Parquet to the Parquet passes.
+    /// Runs every pass, not just `all` and `from-parquet`, on every file that mentions Parquet.
     #[arg(long)]
     long: bool,
-    /// DataFusion's data files. Without them, the records that need them are skipped.
+    /// DataFusion's data files.
     #[arg(long, env = "FASTSCAN_TESTDATA", value_name = "FOLDER")]
     testdata: Option<PathBuf>,
+    /// Runs the whole suite even without the data files, and skips the records that need them.
+    #[arg(long)]
+    allow_missing_data: bool,
     /// The records whose results are meant to differ [default: this project's list]
     #[arg(long, value_name = "FILE")]
     exceptions: Option<PathBuf>,
@@ -66,6 +69,12 @@ impl TestFile {
 
 pub fn run(options: &Options) -> Result<Tally> {
     let passes = choose_passes(options)?;
+    let is_whole_suite = options.selection.filter.is_empty();
+    if is_whole_suite && options.testdata.is_none() && !options.allow_missing_data {
+        return Err("set FASTSCAN_TESTDATA to DataFusion's data files, or give \
+                    --allow-missing-data to skip the records that need them"
+            .into());
+    }
     let package = find_package()?;
     let folder = package.join("test_files");
     let mut paths = slt_files(&folder)?;

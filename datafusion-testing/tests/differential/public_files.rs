@@ -18,12 +18,10 @@ use crate::support::{Counts, Plugins, create_statement, execute, oracle, partiti
 const QUERIED_COLUMNS: usize = 14;
 
 #[tokio::test]
+#[ignore = "needs apache/parquet-testing; ci/test.sh runs it when FASTSCAN_TESTDATA is set"]
 async fn every_column_that_stock_reads_is_read_the_same() {
-    let Some(root) = std::env::var_os("FASTSCAN_TESTDATA") else {
-        // Written past the harness, which hides what a passing test prints.
-        let notice = b"The public files are skipped: FASTSCAN_TESTDATA is not set\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    };
+    let root = std::env::var_os("FASTSCAN_TESTDATA")
+        .expect("set FASTSCAN_TESTDATA to a folder that holds a clone of apache/parquet-testing");
     let folder = PathBuf::from(root).join("parquet-testing/data");
     let entries = folder.read_dir().unwrap_or_else(|e| panic!("{}: {e}", folder.display()));
     let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();

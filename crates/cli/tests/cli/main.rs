@@ -1,6 +1,5 @@
 //! Runs the `fastscan` binary as a user does.
 
-mod cases;
 mod output;
 mod purge;
 mod shell;

@@ -11,8 +11,8 @@ use super::file::OpenFile;
 use super::inline::{self, Outcome};
 use super::plan::Plan;
 use super::ring::LazyRing;
-use crate::UringOptions;
 use crate::counters::Counters;
+use crate::options::UringOptions;
 
 /// Where a store's bytes may come from.
 pub(super) struct Sources {

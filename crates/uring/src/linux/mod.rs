@@ -33,9 +33,10 @@ use self::fetch::Sources;
 use self::opener::{Opener, Pipes};
 use self::paths::Paths;
 use self::plan::Plan;
+use crate::backend::Backend;
 use crate::counters::Counters;
 use crate::error::Error;
-use crate::{Backend, UringOptions};
+use crate::options::UringOptions;
 
 pub(crate) struct Reader {
     paths: Paths,

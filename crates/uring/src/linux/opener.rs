@@ -22,9 +22,9 @@ use super::kept::KeptFiles;
 use super::mounts::{Mounts, Storage};
 use super::paths::Paths;
 use super::{blocking, inline};
-use crate::UringOptions;
 use crate::counters::Counters;
 use crate::error::Error;
+use crate::options::UringOptions;
 
 const MAX_KEPT_FILES: usize = 65_536;
 const MAX_REMOTE_DIRECTORIES: usize = 1024;

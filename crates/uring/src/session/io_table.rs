@@ -1,6 +1,6 @@
 //! `fastscan_io()`: one row with the backend and counters of the session's local store.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
@@ -15,8 +15,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore};
 
+use crate::backend::Backend;
+use crate::counters::IoCounters;
 use crate::error::STORE_NAME;
-use crate::{Backend, IoCounters, IoUringObjectStore};
+use crate::store::{IoUringObjectStore, Probe};
 
 pub(super) const FUNCTION_NAME: &str = "fastscan_io";
 
@@ -91,10 +93,6 @@ fn row(store: Option<IoUringObjectStore>) -> Result<RecordBatch> {
     ])?)
 }
 
-/// Rides on a request, for an [`IoUringObjectStore`] to put itself in.
-#[derive(Clone, Default)]
-struct Probe(Arc<OnceLock<IoUringObjectStore>>);
-
 /// A `dyn ObjectStore` cannot be downcast, so this asks it. That also finds a store that the
 /// user registered, or that sits inside a wrapper.
 async fn find_store(store: &dyn ObjectStore) -> Option<IoUringObjectStore> {
@@ -107,10 +105,4 @@ async fn find_store(store: &dyn ObjectStore) -> Option<IoUringObjectStore> {
     // The root is no object, so the request itself fails before it does any I/O.
     let _ = store.get_opts(&Path::ROOT, options).await;
     probe.0.get().cloned()
-}
-
-pub(crate) fn answer_probe(store: &IoUringObjectStore, options: &GetOptions) {
-    if let Some(Probe(answer)) = options.extensions.get() {
-        answer.get_or_init(|| store.clone());
-    }
 }

@@ -11,11 +11,11 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::local::LocalFileSystem;
 use parking_lot::Mutex;
 
-pub(crate) use self::io_table::answer_probe;
 use self::io_table::{FUNCTION_NAME, IoFunction};
 use self::registry::SubstitutingRegistry;
+use crate::options::UringOptions;
 use crate::platform::Reader;
-use crate::{IoUringObjectStore, UringOptions};
+use crate::store::IoUringObjectStore;
 
 /// Adds the io_uring store to a [`SessionStateBuilder`].
 pub trait UringExt {

@@ -8,7 +8,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
-use crate::IoUringObjectStore;
+use crate::store::IoUringObjectStore;
 
 /// A view of `inner` that answers with `substitute` wherever it would answer with `stock`.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use datafusion_fastscan_uring::{IoCounters, UringOptions};
 use object_store::integration as suite;
 
-use crate::support::{Fixture, has_ring, pool_only, ring_only};
+use crate::support::{Fixture, pool_only, require_ring, ring_only};
 
 async fn run_suite(options: UringOptions) -> IoCounters {
     let fixture = Fixture::new();
@@ -27,12 +27,12 @@ async fn run_suite(options: UringOptions) -> IoCounters {
 }
 
 #[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 async fn on_the_ring() {
-    if has_ring() {
-        let counters = run_suite(ring_only()).await;
-        assert!(counters.ring_reads > 0);
-        assert_eq!((counters.inline_reads, counters.fallbacks), (0, 0));
-    }
+    require_ring();
+    let counters = run_suite(ring_only()).await;
+    assert!(counters.ring_reads > 0);
+    assert_eq!((counters.inline_reads, counters.fallbacks), (0, 0));
 }
 
 #[tokio::test]
@@ -45,7 +45,14 @@ async fn on_the_fallback() {
 #[tokio::test]
 async fn with_default_options() {
     let counters = run_suite(UringOptions::default()).await;
-    assert!(counters.inline_reads > 0 || !Fixture::new().has_nowait());
+    assert!(counters.inline_reads + counters.ring_reads + counters.fallbacks > 0);
+}
+
+#[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
+async fn on_the_calling_thread() {
+    Fixture::new().require_nowait();
+    assert!(run_suite(UringOptions::default()).await.inline_reads > 0);
 }
 
 #[tokio::test]

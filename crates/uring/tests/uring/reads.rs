@@ -11,7 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 
-use crate::support::{Fixture, has_ring, outcome, random_bytes, ring_only};
+use crate::support::{Fixture, outcome, random_bytes, require_ring, ring_only};
 
 const MIB: u64 = 1 << 20;
 
@@ -48,11 +48,10 @@ fn bad_options_are_named() {
 }
 
 #[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 async fn cached_ranges_are_read_inline_and_neighbours_together() {
     let (fixture, content) = (Fixture::new(), random_bytes(1 << 20));
-    if !fixture.has_nowait() {
-        return;
-    }
+    fixture.require_nowait();
     fixture.write("data", &content);
     let store = fixture.store(<_>::default());
     assert_reads(&store, &content, &spaced(10, 100, 50_000)).await;
@@ -64,10 +63,10 @@ async fn cached_ranges_are_read_inline_and_neighbours_together() {
 }
 
 #[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 async fn uncached_ranges_go_to_the_ring() {
-    if !has_ring() || !Fixture::new().has_nowait() {
-        return;
-    }
+    require_ring();
+    Fixture::new().require_nowait();
     let (fixture, content) = (Fixture::new(), random_bytes(8 << 20));
     fixture.write("data", &content);
     let store = fixture.store(<_>::default());
@@ -83,10 +82,9 @@ async fn uncached_ranges_go_to_the_ring() {
 }
 
 #[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 async fn a_call_is_one_batch_unless_it_exceeds_the_ring() {
-    if !has_ring() {
-        return;
-    }
+    require_ring();
     let (fixture, content) = (Fixture::new(), random_bytes(4 << 20));
     fixture.write("data", &content);
     let store = fixture.store(ring_only());
@@ -101,11 +99,10 @@ async fn a_call_is_one_batch_unless_it_exceeds_the_ring() {
 }
 
 #[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 async fn a_long_cached_read_yields_to_other_tasks() {
     let fixture = Fixture::new();
-    if !fixture.has_nowait() {
-        return;
-    }
+    fixture.require_nowait();
     let path = fixture.write("data", random_bytes(8 << 20));
     let store = fixture.store(<_>::default());
     let ranges = [0..8 * MIB];

@@ -13,7 +13,7 @@ use object_store::memory::InMemory;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use url::Url;
 
-use crate::support::{Fixture, has_ring, in_own_process, ring_threads, runtime};
+use crate::support::{Fixture, in_own_process, require_ring, ring_threads, runtime};
 
 const OURS: &str = "IoUringObjectStore(file:///)";
 
@@ -57,13 +57,26 @@ async fn queries_read_through_the_store_and_count_per_session() {
         let sum = format!("SELECT sum(value) FROM t_{format}");
         assert_eq!(row(&session, &sum).await, ["499500"]);
     }
-    let used = "SELECT inline_reads + ring_reads > 0 FROM fastscan_io()";
+    let used = "SELECT inline_reads + ring_reads + fallbacks > 0 FROM fastscan_io()";
+    assert_eq!(row(&session, used).await, ["true"]);
     assert_eq!(row(&idle, used).await, ["false"]);
-    if has_ring() && fixture.has_nowait() {
-        assert_eq!(row(&session, used).await, ["true"]);
-        let backend = "SELECT backend, fallback_reason IS NULL FROM fastscan_io()";
-        assert_eq!(row(&session, backend).await, ["io_uring", "true"]);
-    }
+}
+
+#[tokio::test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
+async fn the_session_that_reads_shows_its_reads_and_its_ring() {
+    let fixture = Fixture::new();
+    require_ring();
+    fixture.require_nowait();
+    let session = context(builder().with_fastscan_uring());
+    let path = fixture.path("table.parquet");
+    let path = path.display();
+    row(&session, &format!("COPY (SELECT value FROM range(1000)) TO '{path}'")).await;
+    row(&session, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{path}'")).await;
+    assert_eq!(row(&session, "SELECT sum(value) FROM t").await, ["499500"]);
+    let io =
+        "SELECT inline_reads + ring_reads > 0, backend, fallback_reason IS NULL FROM fastscan_io()";
+    assert_eq!(row(&session, io).await, ["true", "io_uring", "true"]);
 }
 
 #[tokio::test]
@@ -140,11 +153,10 @@ async fn the_function_sees_a_configured_store_inside_a_wrapper() {
 }
 
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn sessions_share_one_lazy_thread() {
     in_own_process("session::sessions_share_one_lazy_thread", || {
-        if !has_ring() {
-            return;
-        }
+        require_ring();
         let sessions = [(); 3].map(|()| context(builder().with_fastscan_uring()));
         assert_eq!(ring_threads(), 0);
         for session in &sessions {

@@ -14,8 +14,8 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::support::{
-    Fixture, has_ring, in_own_process, kernel_workers, open_descriptors, random_bytes, ring_only,
-    ring_threads,
+    Fixture, in_own_process, kernel_workers, open_descriptors, random_bytes, require_ring,
+    ring_only, ring_threads,
 };
 
 const FILE_BYTES: u64 = 1 << 20;
@@ -77,11 +77,10 @@ fn drop_calls(fixture: &Fixture, store: IoUringObjectStore, content: &[u8], seed
 }
 
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn dropped_reads_leak_and_corrupt_nothing() {
     in_own_process("stress::dropped_reads_leak_and_corrupt_nothing", || {
-        if !has_ring() {
-            return;
-        }
+        require_ring();
         let (fixture, content) = (Fixture::new(), random_bytes(FILE_BYTES as usize));
         fixture.write("data", &content);
         let (descriptors, allocated) = (open_descriptors(), allocated_bytes());
@@ -101,11 +100,10 @@ fn dropped_reads_leak_and_corrupt_nothing() {
 }
 
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn large_reads_use_kernel_workers_that_end_with_the_store() {
     in_own_process("stress::large_reads_use_kernel_workers_that_end_with_the_store", || {
-        if !has_ring() {
-            return;
-        }
+        require_ring();
         let (fixture, content) = (Fixture::new(), random_bytes(16 << 20));
         let path = fixture.write("data", &content);
         // The file is cached, so nothing but offloading needs a worker.

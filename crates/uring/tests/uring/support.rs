@@ -72,8 +72,8 @@ impl Fixture {
         .into()
     }
 
-    /// Whether this file system has `RWF_NOWAIT`. overlayfs does not.
-    pub fn has_nowait(&self) -> bool {
+    /// Fails unless this file system has `RWF_NOWAIT`, which overlayfs lacks.
+    pub fn require_nowait(&self) {
         self.write("nowait", "x");
         let file = File::open(self.path("nowait")).unwrap();
         let mut byte = [0];
@@ -81,7 +81,7 @@ impl Fixture {
         let flags = rustix::io::ReadWriteFlags::NOWAIT;
         let result = rustix::io::preadv2(&file, &mut buffers, 0, flags);
         fs::remove_file(self.path("nowait")).unwrap();
-        available("RWF_NOWAIT", result.is_ok())
+        result.expect("this test needs a target folder on a file system with RWF_NOWAIT");
     }
 }
 
@@ -93,18 +93,8 @@ pub fn pool_only() -> UringOptions {
     UringOptions { ring: RingMode::Off, ..ring_only() }
 }
 
-pub fn has_ring() -> bool {
-    let backend = IoUringObjectStore::new().backend();
-    available("io_uring", backend == Backend::IoUring)
-}
-
-/// A test may skip what this machine lacks, except in CI.
-fn available(what: &str, present: bool) -> bool {
-    if !present {
-        assert!(std::env::var_os("CI").is_none(), "CI needs {what}");
-        eprintln!("skipped: {what} is unavailable");
-    }
-    present
+pub fn require_ring() {
+    assert_eq!(IoUringObjectStore::new().backend(), Backend::IoUring, "this test needs io_uring");
 }
 
 pub fn random_bytes(length: usize) -> Vec<u8> {
@@ -130,7 +120,7 @@ pub fn in_own_process(test: &str, body: impl FnOnce()) {
         return body();
     }
     let output = Command::new(std::env::current_exe().unwrap())
-        .args([test, "--exact", "--nocapture"])
+        .args([test, "--exact", "--include-ignored", "--nocapture"])
         .env(MARKER, "1")
         .output()
         .unwrap();

@@ -29,7 +29,7 @@ use self::scheduler::{Limits, Request};
 use super::extent::Extent;
 use super::file::OpenFile;
 use crate::counters::Counters;
-use crate::{RingMode, UringOptions};
+use crate::options::{RingMode, UringOptions};
 
 const STOPPED: &str = "the ring stopped after an error";
 

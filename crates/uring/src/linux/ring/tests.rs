@@ -39,13 +39,8 @@ fn extents(count: usize, length: u64) -> Vec<Extent> {
     (0..count).map(extent).collect()
 }
 
-fn ring_with(limits: Limits) -> Option<Ring> {
-    Ring::start(limits)
-        .inspect_err(|error| {
-            assert!(std::env::var_os("CI").is_none(), "no ring: {error}");
-            eprintln!("skipped: no ring: {error}");
-        })
-        .ok()
+fn ring_with(limits: Limits) -> Ring {
+    Ring::start(limits).expect("this test needs io_uring")
 }
 
 type Answer = oneshot::Receiver<io::Result<Vec<Extent>>>;
@@ -77,8 +72,9 @@ fn play(scheduler: &mut Scheduler, read: scheduler::Read, result: i32) -> Option
 }
 
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn a_stuck_request_holds_up_no_other() {
-    let Some(ring) = ring_with(LIMITS) else { return };
+    let ring = ring_with(LIMITS);
     let counters = Arc::default();
     let (stuck_file, mut writer) = pipe();
     // More reads than the ring has entries.
@@ -96,8 +92,9 @@ fn a_stuck_request_holds_up_no_other() {
 
 /// Reads that end as they are submitted never give the driver a reason to wait.
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn a_long_request_for_cached_bytes_holds_up_no_other() {
-    let Some(_) = ring_with(DEFAULT_LIMITS) else { return };
+    drop(ring_with(DEFAULT_LIMITS));
     let inbox = Arc::new(Inbox::new().unwrap());
     let mut driver = Driver::new(Arc::clone(&inbox), DEFAULT_LIMITS).unwrap();
     let counters = Arc::<Counters>::default();
@@ -122,8 +119,9 @@ fn a_long_request_for_cached_bytes_holds_up_no_other() {
 }
 
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
-    let Some(ring) = ring_with(LIMITS) else { return };
+    let ring = ring_with(LIMITS);
     let counters = Arc::<Counters>::default();
     let (file, _writer) = pipe();
     let mut stuck = ring.fill(&file, extents(20, 1), &counters);
@@ -139,11 +137,12 @@ fn dropping_the_ring_cancels_stuck_reads_and_releases_their_files() {
 
 /// A read from an empty pipe is certain to be in the kernel when it is dropped.
 #[test]
+#[ignore = "needs io_uring and RWF_NOWAIT; ci/test.sh runs it where they work"]
 fn the_kernel_never_writes_to_the_freed_buffer_of_a_dropped_read() {
     const BURST: usize = 200;
     const CANARY: [u8; 64] = [0xa5; 64];
     let limits = Limits { reads: BURST, bytes: 64 << 20 };
-    let Some(ring) = ring_with(limits) else { return };
+    let ring = ring_with(limits);
     let counters = Arc::<Counters>::default();
     let (file, mut writer) = pipe();
     for total in (BURST as u64..=100_000).step_by(BURST) {
