@@ -18,5 +18,5 @@ mod stores;
 pub use datafusion_fastscan_statistics::FastscanTable;
 pub use error::{Error, Problem, Result};
 pub use purge::{FileKind, KeepReason, Progress, Purge, PurgePlan, PurgeReport, TableFile, Tally};
-pub use scan::{IcebergExt, provider_for_metadata_file, provider_for_table};
+pub use scan::{IcebergExt, IcebergTable, provider_for_metadata_file, provider_for_table};
 pub use stores::Stores;

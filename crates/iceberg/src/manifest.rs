@@ -3,7 +3,7 @@
 //! It is public only so that it can be fuzzed, and may change in any release.
 
 pub use crate::avro::Malformed;
-use crate::avro::{Container, Cursor, Decoded, ProjectionCache, Shape, Value, Wanted, malformed};
+use crate::avro::{Container, Cursor, Decoded, Node, ProjectionCache, Shape, Value, Wanted, malformed};
 
 const fn wanted(id: i64, name: &'static str, shape: Shape) -> Wanted {
     Wanted { id, name, shape }
@@ -13,12 +13,17 @@ const MANIFEST_PATH: Wanted = wanted(500, "manifest_path", Shape::Bytes);
 const MANIFEST_LENGTH: Wanted = wanted(501, "manifest_length", Shape::Integer);
 const PARTITION_SPEC_ID: Wanted = wanted(502, "partition_spec_id", Shape::Integer);
 const MANIFEST_CONTENT: Wanted = wanted(517, "content", Shape::Integer);
+const ADDED_FILES: Wanted = wanted(504, "added_files_count", Shape::Integer);
+const EXISTING_FILES: Wanted = wanted(505, "existing_files_count", Shape::Integer);
+const ADDED_ROWS: Wanted = wanted(512, "added_rows_count", Shape::Integer);
+const EXISTING_ROWS: Wanted = wanted(513, "existing_rows_count", Shape::Integer);
 
 const STATUS: Wanted = wanted(0, "status", Shape::Integer);
 const CONTENT: Wanted = wanted(134, "content", Shape::Integer);
 const FILE_PATH: Wanted = wanted(100, "file_path", Shape::Bytes);
 const FILE_SIZE: Wanted = wanted(104, "file_size_in_bytes", Shape::Integer);
 const FILE_FORMAT: Wanted = wanted(101, "file_format", Shape::Bytes);
+const PARTITION: Wanted = wanted(102, "partition", Shape::Record);
 const RECORD_COUNT: Wanted = wanted(103, "record_count", Shape::Integer);
 const NULL_COUNTS: Wanted = wanted(110, "null_value_counts", Shape::IntegerByColumn);
 const NAN_COUNTS: Wanted = wanted(137, "nan_value_counts", Shape::IntegerByColumn);
@@ -36,6 +41,10 @@ pub struct ManifestFile {
     pub partition_spec_id: u64,
     /// Whether it lists delete files instead of data files.
     pub lists_deletes: bool,
+    /// How many live files it lists. Format version 1 need not record this.
+    pub files: Option<u64>,
+    /// How many rows those files have, likewise.
+    pub rows: Option<u64>,
 }
 
 /// A data or delete file, as a manifest records it.
@@ -51,6 +60,24 @@ pub struct Entry {
     pub is_delete_file: bool,
 }
 
+/// One value of a file's partition, as Avro stores it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PartitionValue {
+    /// NULL.
+    Null,
+    /// An integer, date, time or timestamp.
+    Integer(i64),
+    /// Any other type. Avro's encoding of these is also Iceberg's single-value encoding.
+    Bytes(Box<[u8]>),
+}
+
+/// How a manifest names a partition field. Early writers recorded no IDs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum PartitionKey {
+    Id(i64),
+    Name(Box<str>),
+}
+
 /// What a manifest says about the contents of a file.
 ///
 /// Metrics stay encoded, a few bytes each, until a column is asked for.
@@ -60,6 +87,7 @@ pub struct Metrics {
     pub format: String,
     /// The number of rows.
     pub rows: u64,
+    partition: Box<[(PartitionKey, PartitionValue)]>,
     null_counts: Box<[u8]>,
     nan_counts: Box<[u8]>,
     lower_bounds: Box<[u8]>,
@@ -67,6 +95,15 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// The value of the partition field with this ID and name.
+    pub fn partition_value(&self, field_id: i32, name: &str) -> Option<&PartitionValue> {
+        let found = self.partition.iter().find(|(key, _)| match key {
+            PartitionKey::Id(id) => *id == i64::from(field_id),
+            PartitionKey::Name(own) => **own == *name,
+        });
+        found.map(|(_, value)| value)
+    }
+
     /// The number of nulls in a column.
     pub fn null_count(&self, field_id: i32) -> Option<u64> {
         look_up(&self.null_counts, field_id, Cursor::long)?.try_into().ok()
@@ -111,9 +148,9 @@ fn look_up<'a, T>(
 /// Avro schema once.
 #[derive(Debug)]
 pub struct ManifestReader {
-    lists: ProjectionCache<4>,
+    lists: ProjectionCache<8>,
     entries: ProjectionCache<4>,
-    entries_with_metrics: ProjectionCache<10>,
+    entries_with_metrics: ProjectionCache<11>,
 }
 
 impl Default for ManifestReader {
@@ -124,6 +161,7 @@ impl Default for ManifestReader {
                 MANIFEST_LENGTH,
                 PARTITION_SPEC_ID,
                 MANIFEST_CONTENT,
+ ADDED_FILES, EXISTING_FILES, ADDED_ROWS, EXISTING_ROWS,
             ]),
             entries: ProjectionCache::new([STATUS, CONTENT, FILE_PATH, FILE_SIZE]),
             entries_with_metrics: ProjectionCache::new([
@@ -132,6 +170,7 @@ impl Default for ManifestReader {
                 FILE_PATH,
                 FILE_SIZE,
                 FILE_FORMAT,
+                PARTITION,
                 RECORD_COUNT,
                 NULL_COUNTS,
                 NAN_COUNTS,
@@ -145,12 +184,15 @@ impl Default for ManifestReader {
 impl ManifestReader {
     /// Decodes a manifest list.
     pub fn manifest_list(&self, bytes: &[u8]) -> Result<Vec<ManifestFile>, Malformed> {
-        open(bytes)?.records(&self.lists, |[path, length, spec_id, content]| {
+        open(bytes)?.records(&self.lists, |values| {
+            let [path, length, spec_id, content, added, existing, added_rows, existing_rows] = values;
             Ok(ManifestFile {
                 path: text(path, &MANIFEST_PATH)?,
                 length: count(length, &MANIFEST_LENGTH)?,
                 partition_spec_id: count(spec_id, &PARTITION_SPEC_ID)?,
                 lists_deletes: is_deletes(content, 1)?,
+ files: sum(added, existing),
+ rows: sum(added_rows, existing_rows),
             })
         })
     }
@@ -163,10 +205,11 @@ impl ManifestReader {
     /// Decodes which files a manifest lists and what it says about their contents.
     pub fn entries_with_metrics(&self, bytes: &[u8]) -> Result<Vec<(Entry, Metrics)>, Malformed> {
         open(bytes)?.records(&self.entries_with_metrics, |values| {
-            let [file @ .., format, rows, nulls, nans, lower, upper] = values;
+            let [file @ .., format, partition, rows, nulls, nans, lower, upper] = values;
             let metrics = Metrics {
                 format: text(format, &FILE_FORMAT)?,
                 rows: count(rows, &RECORD_COUNT)?,
+                partition: partition_values(partition)?,
                 null_counts: encoded(nulls),
                 nan_counts: encoded(nans),
                 lower_bounds: encoded(lower),
@@ -193,11 +236,34 @@ pub(crate) fn check_length(bytes: &[u8], recorded: u64) -> Decoded<()> {
     Ok(())
 }
 
-/// Nothing records a manifest list's length, but the snapshot's summary exposes one that
-/// was cut after its header.
-pub(crate) fn check_not_emptied(manifests: &[ManifestFile], expects_files: bool) -> Decoded<()> {
-    if manifests.is_empty() && expects_files {
+/// What a snapshot's summary counts. A count of files that it lacks is zero.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Totals {
+    pub data_files: u64,
+    pub rows: Option<u64>,
+    pub delete_files: u64,
+}
+
+/// A manifest list cut at the end of a block still decodes, and nothing records its length. The
+/// snapshot's summary gives it away. Writers can miscount, so its rows must be short too.
+pub(crate) fn check_totals(manifests: &[ManifestFile], totals: Totals) -> Decoded<()> {
+    if manifests.is_empty() && totals.data_files > 0 {
         return malformed("it lists no manifests, but its snapshot has data files");
+    }
+    let listed = |deletes: bool, count: fn(&ManifestFile) -> Option<u64>| {
+        let mut of_kind = manifests.iter().filter(|manifest| manifest.lists_deletes == deletes);
+        of_kind.try_fold(0u64, |sum, manifest| sum.checked_add(count(manifest)?))
+    };
+    let has_all_rows = listed(false, |m| m.rows).zip(totals.rows).is_some_and(|(n, all)| n >= all);
+    if let Some(files) = listed(false, |manifest| manifest.files)
+        && files < totals.data_files
+        && !has_all_rows
+    {
+        let total = totals.data_files;
+        return malformed(format!("it is cut short: it has {files} of its snapshot's {total} data files"));
+    }
+    if totals.delete_files > 0 && !manifests.iter().any(|manifest| manifest.lists_deletes) {
+        return malformed("it is cut short: it has none of its snapshot's delete files");
     }
     Ok(())
 }
@@ -251,6 +317,39 @@ fn count(value: Value<'_>, field: &Wanted) -> Decoded<u64> {
             .or_else(|_| malformed(format!("an entry's {} is negative", field.name))),
         _ => malformed(format!("an entry has no {}", field.name)),
     }
+}
+
+fn sum(one: Value<'_>, other: Value<'_>) -> Option<u64> {
+    match (one, other) {
+        (Value::Integer(one), Value::Integer(other)) => one.checked_add(other)?.try_into().ok(),
+        _ => None,
+    }
+}
+
+fn partition_values(partition: Value<'_>) -> Decoded<Box<[(PartitionKey, PartitionValue)]>> {
+    let Value::Record(fields, bytes) = partition else {
+        return Ok(Box::default());
+    };
+    let (mut cursor, mut values) = (Cursor::new(bytes), Vec::with_capacity(fields.len()));
+    for field in fields {
+        let node = match &field.node {
+            Node::Union(branches) => cursor.branch(branches)?,
+            plain => plain,
+        };
+        let value = match node {
+            Node::Null => PartitionValue::Null,
+            Node::Integer => PartitionValue::Integer(cursor.long()?),
+            Node::Fixed(length) => PartitionValue::Bytes(cursor.take(*length)?.into()),
+            Node::Bytes => PartitionValue::Bytes(cursor.bytes()?.into()),
+            nested => {
+                cursor.skip(nested)?;
+                continue;
+            }
+        };
+        let name = || PartitionKey::Name(field.name.as_str().into());
+        values.push((field.id.map_or_else(name, PartitionKey::Id), value));
+    }
+    Ok(values.into())
 }
 
 fn encoded(value: Value<'_>) -> Box<[u8]> {

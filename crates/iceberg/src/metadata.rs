@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::avro::{Decoded, Malformed, malformed};
 use crate::error::{Error, Result};
+use crate::manifest::Totals;
 use crate::stores::MAX_FILE_BYTES;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -42,8 +43,12 @@ pub(crate) fn check_version(table: impl ToString, metadata: &TableMetadata) -> R
     }
 }
 
-/// Whether the snapshot's summary counts any data files.
-pub(crate) fn has_data_files(snapshot: &Snapshot) -> bool {
-    let total = snapshot.summary().additional_properties.get("total-data-files");
-    total.is_some_and(|total| total.parse::<u64>().is_ok_and(|total| total > 0))
+/// What the snapshot's summary counts.
+pub(crate) fn totals(snapshot: &Snapshot) -> Totals {
+    let count = |key: &str| snapshot.summary().additional_properties.get(key)?.parse().ok();
+    Totals {
+        data_files: count("total-data-files").unwrap_or(0),
+        rows: count("total-records"),
+        delete_files: count("total-delete-files").unwrap_or(0),
+    }
 }

@@ -14,6 +14,7 @@ mod schema;
 pub(crate) use container::Container;
 pub(crate) use cursor::Cursor;
 pub(crate) use projection::{ProjectionCache, Shape, Value, Wanted};
+pub(crate) use schema::Node;
 
 /// Why some bytes cannot be decoded. The caller knows which file they came from.
 #[derive(Debug, thiserror::Error)]

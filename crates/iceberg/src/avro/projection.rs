@@ -28,6 +28,8 @@ pub(crate) enum Shape {
     IntegerByColumn,
     /// Pairs of a column's ID and bytes, left encoded.
     BytesByColumn,
+    /// A record, left encoded.
+    Record,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -36,6 +38,8 @@ pub(crate) enum Value<'a> {
     Absent,
     Integer(i64),
     Bytes(&'a [u8]),
+    /// The fields of a record, and its encoding.
+    Record(&'a [Field], &'a [u8]),
 }
 
 #[derive(Debug)]
@@ -84,7 +88,7 @@ impl<const N: usize> Projection<N> {
         Ok(())
     }
 
-    pub fn decode<'a>(&self, cursor: &mut Cursor<'a>) -> Decoded<[Value<'a>; N]> {
+    pub fn decode<'a>(&'a self, cursor: &mut Cursor<'a>) -> Decoded<[Value<'a>; N]> {
         let mut values = [Value::Absent; N];
         for Step { node, slot } in &self.steps {
             let Some(slot) = *slot else {
@@ -99,6 +103,7 @@ impl<const N: usize> Projection<N> {
                 Node::Null => Value::Absent,
                 Node::Integer => Value::Integer(cursor.long()?),
                 Node::Bytes => Value::Bytes(cursor.bytes()?),
+                Node::Record(fields) => Value::Record(fields, cursor.encoded(node)?),
                 pairs => Value::Bytes(cursor.encoded(pairs)?),
             };
         }
@@ -113,6 +118,7 @@ fn is_field(field: &Field, (id, name): (i64, &str)) -> bool {
 fn has_shape(node: &Node, shape: Shape) -> bool {
     let fits = |node: &Node| match (node, shape) {
         (Node::Null, _) | (Node::Integer, Shape::Integer) | (Node::Bytes, Shape::Bytes) => true,
+        (Node::Record(_), Shape::Record) => true,
         (Node::Array(pair), Shape::IntegerByColumn) => {
             matches!(pair_value(pair), Some(Node::Integer))
         }

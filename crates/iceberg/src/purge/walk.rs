@@ -19,7 +19,7 @@ use super::plan::{FileKind, KeepReason, OnProgress, Progress, TableFile};
 use crate::avro::Decoded;
 use crate::error::Problem;
 use crate::location::Location;
-use crate::manifest::{ManifestReader, check_length, check_not_emptied};
+use crate::manifest::{ManifestReader, Totals, check_length, check_totals};
 use crate::metadata;
 use crate::stores::{Files, ReadError};
 
@@ -63,15 +63,15 @@ struct Pending {
     index: usize,
     /// False for what only expired snapshots refer to, which expiry may have removed.
     must_exist: bool,
-    /// For a manifest list, whether its snapshot has data files.
-    expects_files: bool,
+    /// For a manifest list, what its snapshot's summary counts.
+    totals: Totals,
     /// For a manifest, its recorded length.
     length: u64,
 }
 
 impl Pending {
     fn optional(index: usize) -> Self {
-        Self { index, must_exist: false, expects_files: false, length: 0 }
+        Self { index, must_exist: false, totals: Totals::default(), length: 0 }
     }
 }
 
@@ -174,7 +174,7 @@ impl<'a> Walk<'a> {
             let added = self.add(snapshot.manifest_list(), FileKind::ManifestList, 0, parent);
             self.manifest_lists.extend(added.map(|index| Pending {
                 must_exist: is_intact,
-                expects_files: metadata::has_data_files(snapshot),
+                totals: metadata::totals(snapshot),
                 ..Pending::optional(index)
             }));
         }
@@ -238,7 +238,7 @@ impl<'a> Walk<'a> {
         let reader = Arc::clone(reader);
         let decode = move |list: Pending, bytes: &[u8]| {
             let manifests = reader.manifest_list(bytes)?;
-            check_not_emptied(&manifests, list.expects_files)?;
+            check_totals(&manifests, list.totals)?;
             Ok(manifests)
         };
         self.read_all(pending, decode, |walk, list, manifests| {

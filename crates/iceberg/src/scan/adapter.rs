@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, exec_err};
@@ -10,25 +11,32 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use datafusion_fastscan_statistics::ColumnPath;
 
-use super::conform::{Conform, Layout};
+use super::absent::{AbsentFields, PartitionValues};
+use super::conform::{Conform, Layout, Matcher};
 use super::field_ids::{FieldIds, Siblings};
+use super::partitions::take_values;
 use super::schema::field_id;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 #[derive(Debug)]
-pub(super) struct ByFieldId(pub Arc<FieldIds>);
+pub(super) struct ByFieldId {
+    pub ids: Arc<FieldIds>,
+    pub absent: Arc<AbsentFields>,
+}
 
 impl PhysicalExprAdapterFactory for ByFieldId {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
         let columns = Siblings::new(file.fields());
-        Ok(Arc::new(FileAdapter { ids: Arc::clone(&self.0), table, file, columns }))
+        let (ids, absent) = (Arc::clone(&self.ids), Arc::clone(&self.absent));
+        Ok(Arc::new(FileAdapter { ids, absent, table, file, columns }))
     }
 }
 
 #[derive(Debug)]
 struct FileAdapter {
     ids: Arc<FieldIds>,
+    absent: Arc<AbsentFields>,
     table: SchemaRef,
     file: SchemaRef,
     columns: Siblings,
@@ -36,8 +44,9 @@ struct FileAdapter {
 
 impl PhysicalExprAdapter for FileAdapter {
     fn rewrite(&self, expr: Expr) -> Result<Expr> {
+        let (expr, partition) = take_values(expr)?;
         let rewrite = |expr: Expr| {
-            Ok(match self.rewrite_access(&expr)? {
+            Ok(match self.rewrite_access(&expr, &partition)? {
                 // What replaces it has the file's names, which must not be translated again.
                 Some(rewritten) => Transformed::new(rewritten, true, TreeNodeRecursion::Jump),
                 None => Transformed::no(expr),
@@ -51,7 +60,7 @@ impl FileAdapter {
     /// Rewrites a column, or a path through structs as a whole. A path must stay a plain
     /// `get_field` on a column: the reader decodes one leaf only for that shape, and silently
     /// drops a pushed-down filter that needs a whole struct.
-    fn rewrite_access(&self, expr: &Expr) -> Result<Option<Expr>> {
+    fn rewrite_access(&self, expr: &Expr, partition: &PartitionValues) -> Result<Option<Expr>> {
         let Some(path) = ColumnPath::from_physical(expr.as_ref()) else {
             return Ok(None);
         };
@@ -64,13 +73,17 @@ impl FileAdapter {
             // A virtual column, which the reader makes up.
             return Ok(Some(Arc::new(Column::new_with_schema(path.root(), &self.file)?)));
         }
-        let null = || Ok(Some(lit(ScalarValue::try_new_null(target.data_type())?)));
+        // The path's value in a file that lacks the field at its segment `depth`.
+        let absent = |field: &FieldRef, depth: usize| -> Result<Option<Expr>> {
+            let value = self.absent.value(field, partition)?;
+            Ok(Some(lit(part_of(value, &path.segments()[depth + 1..], target)?)))
+        };
         let Some((position, found)) = self.ids.find(wanted, &self.columns)? else {
-            return null();
+            return absent(wanted, 0);
         };
         let mut found = Arc::clone(found);
         let mut args: Vec<Expr> = vec![Arc::new(Column::new(found.name(), position))];
-        for name in &path.segments()[1..] {
+        for (depth, name) in path.segments().iter().enumerate().skip(1) {
             let (DataType::Struct(children), DataType::Struct(present)) =
                 (wanted.data_type(), found.data_type())
             else {
@@ -79,7 +92,7 @@ impl FileAdapter {
             wanted = children.find(name).map_or(target, |(_, child)| child);
             found = match self.ids.find(wanted, &Siblings::new(present))? {
                 Some((_, child)) => Arc::clone(child),
-                None => return null(),
+                None => return absent(wanted, depth),
             };
             args.push(lit(found.name().as_str()));
         }
@@ -94,17 +107,37 @@ impl FileAdapter {
         // Even a required field is NULL wherever its struct is.
         let nullable = target.is_nullable() || path.is_nested();
         let target = Arc::new(target.as_ref().clone().with_nullable(nullable));
-        self.convert(input, &found, target).map(Some)
+        let matcher = Matcher { ids: &self.ids, absent: &self.absent, partition };
+        convert(&matcher, input, &found, target).map(Some)
     }
+}
 
-    fn convert(&self, input: Expr, found: &FieldRef, target: FieldRef) -> Result<Expr> {
-        // Nested types are equal only if their fields' IDs are.
-        if found.data_type() == target.data_type() {
-            return Ok(input);
-        }
-        Ok(match Layout::new(&self.ids, &target, found)? {
-            Layout::Leaf => Arc::new(CastExpr::new_with_target_field(input, target, None)),
-            layout => Arc::new(Conform { input, layout, target }),
-        })
+/// The field `target`, which is at `path` within `value`.
+fn part_of(mut value: ScalarValue, path: &[String], target: &FieldRef) -> Result<ScalarValue> {
+    for name in path {
+        let row = value.to_array()?;
+        value = match row.as_struct_opt().and_then(|row| row.column_by_name(name)) {
+            Some(child) if row.is_valid(0) => ScalarValue::try_from_array(child, 0)?,
+            _ => return ScalarValue::try_new_null(target.data_type()),
+        };
     }
+    Ok(value)
+}
+
+fn convert(matcher: &Matcher<'_>, input: Expr, found: &FieldRef, target: FieldRef) -> Result<Expr> {
+    // Nested types are equal only if their fields' IDs are.
+    if found.data_type() == target.data_type() {
+        return Ok(input);
+    }
+    // DataFusion moves a cast between units to the other side of a comparison, which rounds it.
+    let changes_unit = matches!(
+        (found.data_type(), target.data_type()),
+        (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if from != to
+    );
+    Ok(match matcher.layout(&target, found)? {
+        Layout::Leaf if !changes_unit => {
+            Arc::new(CastExpr::new_with_target_field(input, target, None))
+        }
+        layout => Arc::new(Conform { input, layout, target }),
+    })
 }

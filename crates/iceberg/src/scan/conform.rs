@@ -1,4 +1,4 @@
-//! Gives a nested value from a data file the table's type.
+//! Gives a value from a data file the table's type.
 //!
 //! A cast would pair struct fields by name, which is wrong after a rename.
 
@@ -7,60 +7,87 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray,
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 
+use super::absent::{AbsentFields, PartitionValues};
 use super::field_ids::{FieldIds, Siblings};
 
 /// Where each part of the table's type is in the file's.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Layout {
     Leaf,
-    /// For each of the table's fields, its name in the file, unless it is absent.
-    Struct(Children),
+    /// Each of the table's fields.
+    Struct(Vec<Child>),
     List(Box<Layout>),
     /// The key and the value.
-    Map(Children),
+    Map(Vec<Child>),
 }
 
-type Children = Vec<Option<(String, Layout)>>;
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Child {
+    /// In the file, under this name.
+    Stored(String, Layout),
+    /// Not in the file, so this value in every row.
+    Absent(ScalarValue),
+}
 
-impl Layout {
-    pub fn new(ids: &FieldIds, table: &FieldRef, file: &FieldRef) -> Result<Self> {
+/// Works out the [`Layout`] of a field in one file.
+pub(super) struct Matcher<'a> {
+    pub ids: &'a FieldIds,
+    pub absent: &'a AbsentFields,
+    pub partition: &'a PartitionValues,
+}
+
+impl Matcher<'_> {
+    pub fn layout(&self, table: &FieldRef, file: &FieldRef) -> Result<Layout> {
         use DataType::{FixedSizeList, LargeList, List, Map, Struct};
 
-        let named =
-            |table, file: &FieldRef| Ok((file.name().clone(), Self::new(ids, table, file)?));
+        let stored =
+            |table, file: &FieldRef| Ok(Child::Stored(file.name().clone(), self.layout(table, file)?));
         match (table.data_type(), file.data_type()) {
             (Struct(wanted), Struct(present)) => {
                 let present = Siblings::new(present);
-                let children = wanted.iter().map(|child| {
-                    ids.find(child, &present)?.map(|(_, found)| named(child, found)).transpose()
+                let children = wanted.iter().map(|child| match self.ids.find(child, &present)? {
+                    Some((_, found)) => stored(child, found),
+                    None => self.absent.value(child, self.partition).map(Child::Absent),
                 });
-                children.collect::<Result<_>>().map(Self::Struct)
+                children.collect::<Result<_>>().map(Layout::Struct)
             }
             (List(wanted), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
-                Ok(Self::List(Box::new(Self::new(ids, wanted, item)?)))
+                Ok(Layout::List(Box::new(self.layout(wanted, item)?)))
             }
             (Map(wanted, _), Map(present, _)) => {
                 let pairs = struct_fields(wanted)?.iter().zip(struct_fields(present)?);
-                let children = pairs.map(|(table, file)| named(table, file).map(Some));
-                children.collect::<Result<_>>().map(Self::Map)
+                let children = pairs.map(|(table, file)| stored(table, file));
+                children.collect::<Result<_>>().map(Layout::Map)
             }
             (wanted, present) if wanted.is_nested() || present.is_nested() => {
                 exec_err!("column {} is {wanted}, but {present} in a data file", table.name())
             }
-            _ => Ok(Self::Leaf),
+            _ => Ok(Layout::Leaf),
         }
     }
+}
 
+impl Layout {
     fn apply(&self, array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         Ok(match (self, target, array.data_type()) {
+            // A cast rounds towards 1970, which would move an earlier time forwards.
+            (
+                Self::Leaf,
+                DataType::Timestamp(TimeUnit::Microsecond, zone),
+                DataType::Timestamp(TimeUnit::Nanosecond, _),
+            ) => {
+                let nanos = array.as_primitive::<TimestampNanosecondType>();
+                let micros = nanos.unary::<_, TimestampMicrosecondType>(|n| n.div_euclid(1000));
+                Arc::new(micros.with_timezone_opt(zone.clone()))
+            }
             (Self::Leaf, ..) => cast(array, target)?,
             (Self::Struct(children), DataType::Struct(fields), DataType::Struct(_)) => {
                 Arc::new(rebuild_struct(array.as_struct(), children, fields)?)
@@ -98,12 +125,12 @@ fn struct_fields(field: &FieldRef) -> Result<&Fields> {
 
 fn rebuild_struct(
     array: &StructArray,
-    children: &Children,
+    children: &[Child],
     fields: &Fields,
 ) -> Result<StructArray> {
     let columns = children.iter().zip(fields).map(|(child, field)| match child {
-        None => Ok(new_null_array(field.data_type(), array.len())),
-        Some((name, layout)) => match array.column_by_name(name) {
+        Child::Absent(value) => value.to_array_of_size(array.len()),
+        Child::Stored(name, layout) => match array.column_by_name(name) {
             Some(column) => layout.apply(column, field.data_type()),
             None => internal_err!("struct field {name} was not read"),
         },
@@ -165,5 +192,25 @@ impl PhysicalExpr for Conform {
 
     fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{TimestampMicrosecondArray, TimestampNanosecondArray};
+
+    use super::*;
+
+    #[test]
+    fn timestamps_without_a_zone_suit_both_timestamp_types() {
+        let micros = TimestampMicrosecondArray::from(vec![Some(-2), None, Some(1)]);
+        let nanos = TimestampNanosecondArray::from(vec![Some(-1001), None, Some(1999)]);
+        for stored in [Arc::new(micros.clone()) as ArrayRef, Arc::new(nanos)] {
+            for zone in [None, Some("UTC")] {
+                let expected = micros.clone().with_timezone_opt(zone);
+                let read = Layout::Leaf.apply(&stored, expected.data_type()).unwrap();
+                assert_eq!(read.as_primitive(), &expected);
+            }
+        }
     }
 }

@@ -8,7 +8,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
 
-use super::provider_for_metadata_file;
+use super::open::provider_for_metadata_file;
 
 /// Lets a session read Iceberg tables.
 pub trait IcebergExt: Sized {
@@ -50,6 +50,6 @@ impl TableProviderFactory for IcebergTableFactory {
         let [location] = &statement.locations[..] else {
             return plan_err!("An Iceberg table takes one LOCATION: its metadata.json file");
         };
-        Ok(Arc::new(provider_for_metadata_file(session, location).await?))
+        Ok(provider_for_metadata_file(session, location).await?.into_provider())
     }
 }

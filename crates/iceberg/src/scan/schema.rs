@@ -21,8 +21,9 @@ pub(super) fn to_arrow(schema: &iceberg::spec::Schema, view_types: bool) -> Resu
     fields.collect::<Result<Vec<_>, _>>().map(Schema::new)
 }
 
+/// Some writers give -1 to a field that has no ID.
 pub(super) fn field_id(field: &Field) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok().filter(|id| *id >= 0)
 }
 
 fn field(source: &NestedField) -> Result<Field, String> {

@@ -8,9 +8,9 @@ use iceberg::spec::TableMetadata;
 use crate::error::{Error, Result};
 use crate::location::Location;
 use crate::manifest::{
-    Entry, ManifestFile, ManifestReader, Metrics, check_length, check_not_emptied,
+    Entry, ManifestFile, ManifestReader, Metrics, check_length, check_totals,
 };
-use crate::metadata::has_data_files;
+use crate::metadata::totals;
 use crate::stores::{CONCURRENT_READS, Files};
 
 pub(super) struct DataFile {
@@ -37,10 +37,10 @@ impl Snapshot {
         snapshot.committed_ms = current.timestamp_ms();
         let reader = Arc::new(ManifestReader::default());
         let list = Location::parse(current.manifest_list())?;
-        let (expects_files, list_reader) = (has_data_files(current), Arc::clone(&reader));
+        let (totals, list_reader) = (totals(current), Arc::clone(&reader));
         let decode = move |bytes: &[u8]| {
             let manifests = list_reader.manifest_list(bytes)?;
-            check_not_emptied(&manifests, expects_files)?;
+            check_totals(&manifests, totals)?;
             Ok(manifests)
         };
         let (manifests, _) = stores.decode(&list, decode).await.map_err(|error| error.at(&list))?;

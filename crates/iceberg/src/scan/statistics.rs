@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{Result, ScalarValue};
 use datafusion_fastscan_statistics::{
@@ -13,12 +14,13 @@ use datafusion_fastscan_statistics::{
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
+use super::identity::FileEntry;
 use super::schema::field_id;
-use crate::manifest::Metrics;
+use super::single_value::decode;
 
 pub(super) struct ManifestStatistics {
     pub schema: SchemaRef,
-    pub by_file: HashMap<Path, Metrics>,
+    pub by_file: Arc<HashMap<Path, FileEntry>>,
 }
 
 /// A request, with its column looked up once for all files.
@@ -61,8 +63,8 @@ impl StatisticsSource for ManifestStatistics {
     ) -> Result<Vec<Vec<StatisticsValue>>> {
         let questions: Vec<_> = requests.iter().map(|request| self.question(request)).collect();
         let answers = |file: &ObjectMeta| {
-            let metrics = self.by_file.get(&file.location);
-            let known = |question: &Option<_>| answer(question.as_ref()?, file, metrics?);
+            let entry = self.by_file.get(&file.location);
+            let known = |question: &Option<_>| answer(question.as_ref()?, file, entry?);
             questions.iter().map(|question| known(question).unwrap_or_default()).collect()
         };
         Ok(files.iter().map(answers).collect())
@@ -72,8 +74,15 @@ impl StatisticsSource for ManifestStatistics {
 fn answer(
     question: &Question<'_>,
     file: &ObjectMeta,
-    metrics: &Metrics,
+    entry: &FileEntry,
 ) -> Option<StatisticsValue> {
+    let metrics = &entry.metrics;
+    if let Question::Nulls { id } | Question::Bound { id, .. } = *question
+        && let Some(value) = entry.identity_value(id)
+        && !entry.is_constant(id)
+    {
+        return answer_in_partition(question, entry, value);
+    }
     Some(match *question {
         Question::Rows => StatisticsValue::exact(metrics.rows),
         Question::Bytes => StatisticsValue::inexact(file.size),
@@ -97,45 +106,39 @@ fn answer(
     })
 }
 
-/// Reads Iceberg's single-value encoding. A bound written before its column was widened is
-/// still in the narrower type.
-fn decode(bytes: &[u8], data_type: &DataType) -> Option<ScalarValue> {
-    let int = || bytes.try_into().ok().map(i32::from_le_bytes);
-    let long = || bytes.try_into().ok().map(i64::from_le_bytes);
-    let float = || bytes.try_into().ok().map(f32::from_le_bytes);
-    let double = || bytes.try_into().ok().map(f64::from_le_bytes);
-    let text = || str::from_utf8(bytes).ok().map(str::to_owned);
-    let value = match data_type {
-        DataType::Boolean => ScalarValue::Boolean(bytes.try_into().ok().map(|[b]: [u8; 1]| b != 0)),
-        DataType::Int32 => ScalarValue::Int32(int()),
-        DataType::Int64 => ScalarValue::Int64(long().or_else(|| int().map(i64::from))),
-        DataType::Float32 => ScalarValue::Float32(float()),
-        DataType::Float64 => ScalarValue::Float64(double().or_else(|| float().map(f64::from))),
-        DataType::Decimal128(digits, scale) => {
-            ScalarValue::Decimal128(unscaled(bytes), *digits, *scale)
+/// The metrics describe the column if the file stores it, and the partition `value` does if not.
+/// Only the footer tells which, so the answer must hold for both.
+fn answer_in_partition(
+    question: &Question<'_>,
+    entry: &FileEntry,
+    value: &ScalarValue,
+) -> Option<StatisticsValue> {
+    let metrics = &entry.metrics;
+    if value.is_null() {
+        return None;
+    }
+    match *question {
+        Question::Nulls { id } if metrics.null_count(id) == Some(0) => {
+            Some(StatisticsValue::exact(0u64))
         }
-        DataType::Date32 => ScalarValue::Date32(int()),
-        DataType::Time64(TimeUnit::Microsecond) => ScalarValue::Time64Microsecond(long()),
-        DataType::Timestamp(TimeUnit::Microsecond, zone) => {
-            ScalarValue::TimestampMicrosecond(long(), zone.clone())
+        Question::Bound { id, data_type, is_upper } if !is_nan(value) => {
+            let recorded = if is_upper { metrics.upper_bound(id) } else { metrics.lower_bound(id) };
+            let bound = match recorded.and_then(|bytes| decode(bytes, data_type)) {
+                Some(bound) if (bound > *value) == is_upper => bound,
+                _ => value.clone(),
+            };
+            Some(StatisticsValue::inexact(bound))
         }
-        DataType::Utf8 => ScalarValue::Utf8(text()),
-        DataType::Utf8View => ScalarValue::Utf8View(text()),
-        DataType::Binary => ScalarValue::Binary(Some(bytes.into())),
-        DataType::BinaryView => ScalarValue::BinaryView(Some(bytes.into())),
-        DataType::FixedSizeBinary(size) if usize::try_from(*size) == Ok(bytes.len()) => {
-            ScalarValue::FixedSizeBinary(*size, Some(bytes.into()))
-        }
-        _ => return None,
-    };
-    (!value.is_null()).then_some(value)
+        _ => None,
+    }
 }
 
-/// Big-endian two's complement, in as few bytes as hold it.
-fn unscaled(bytes: &[u8]) -> Option<i128> {
-    let mut padded = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 16];
-    padded[16usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
-    Some(i128::from_be_bytes(padded))
+fn is_nan(value: &ScalarValue) -> bool {
+    match value {
+        ScalarValue::Float32(Some(number)) => number.is_nan(),
+        ScalarValue::Float64(Some(number)) => number.is_nan(),
+        _ => false,
+    }
 }
 
 impl fmt::Debug for ManifestStatistics {
