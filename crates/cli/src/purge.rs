@@ -1,6 +1,6 @@
 //! `fastscan purge`: drops an Iceberg table and deletes its files.
 
-mod catalog;
+mod copy;
 mod stores;
 mod summary;
 
@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use datafusion_fastscan_iceberg::{Error, Progress, Purge, PurgePlan};
+use datafusion_fastscan_iceberg::{CatalogConnection, Error, Progress, PurgePlan};
 use iceberg::TableIdent;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -51,6 +51,10 @@ pub struct PurgeArgs {
     #[arg(long)]
     skip_unreadable: bool,
 
+    /// Do not read other tables' manifests; files that they imported from this table are deleted
+    #[arg(long)]
+    skip_other_manifests: bool,
+
     /// Also delete files outside the table's location; for a copy, those are the original's
     #[arg(long)]
     delete_outside_location: bool,
@@ -62,20 +66,25 @@ pub async fn run(
     args: PurgeArgs,
 ) -> std::result::Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
     let mut started = Instant::now();
-    let stores = stores::local_and_s3();
-    let opened = catalog::open(&args, &stores).await?;
+    let (name, properties) = (args.catalog_name.as_deref(), args.properties.iter().cloned());
+    let opening = CatalogConnection::open(
+        &args.catalog_uri,
+        name,
+        properties.collect(),
+        stores::local_and_s3(),
+    );
+    let catalog = opening.await.map_err(with_hint)?;
     let bar = ProgressBar::hidden().with_style(ProgressStyle::with_template("{msg} {wide_bar}")?);
-    let mut purge = Purge::new(opened.catalog.as_ref(), args.table.clone(), stores)
+    let mut purge = catalog
+        .purge(args.table.clone())
+        .skip_other_manifests(args.skip_other_manifests)
         .skip_unreadable(args.skip_unreadable)
         .delete_outside_location(args.delete_outside_location)
         .on_progress(|progress| show_progress(&bar, progress));
-    if let Some(namespaces) = opened.namespaces.clone() {
-        purge = purge.with_namespaces(namespaces);
-    }
 
     let plan = loop {
         let mut plan = with_bar(&bar, purge.plan()).await?;
-        if let Some(twin) = opened.copy_of(&plan) {
+        if let Some(twin) = catalog.file().and_then(|file| copy::copy_of(file, &plan)) {
             writeln!(
                 io::stderr(),
                 "This catalog looks like a copy: {} is beside it, yet it points to the original.",
@@ -128,18 +137,40 @@ async fn with_bar<T>(
     bar.set_draw_target(ProgressDrawTarget::stderr());
     let result = step.await;
     bar.finish_and_clear();
-    result.map_err(|error| match error {
+    result.map_err(with_hint)
+}
+
+/// Names the flag that is the way out.
+fn with_hint(error: Error) -> Box<dyn std::error::Error + Send + Sync> {
+    match error {
+        Error::CatalogName { .. } => format!("{error}\nPass one as --catalog-name.").into(),
         Error::Unreadable(_) => format!(
             "{error}\nNothing was deleted. Pass --skip-unreadable to go on without what cannot be read."
         )
         .into(),
         other => other.into(),
-    })
+    }
 }
 
 fn show_progress(bar: &ProgressBar, progress: Progress) {
     match progress {
         Progress::Planning { read } => bar.set_message(format!("Planning: read {read} files")),
+        Progress::OtherTables { done, total, read } => {
+            if (done, read) == (0, 0) {
+                // A log has no bar, and this step can take long. A closed stream need not stop it.
+                let _ = bar.suspend(|| {
+                    let tables = if total == 1 { "table" } else { "tables" };
+                    writeln!(
+                        io::stderr(),
+                        "Reading the manifests of {total} other {tables} to find shared files \
+                         (--skip-other-manifests skips this)."
+                    )
+                });
+            }
+            bar.set_length(total);
+            bar.set_position(done);
+            bar.set_message(format!("Other tables: {done} of {total}, read {read} files"));
+        }
         Progress::Deleting { done, total } => {
             bar.set_length(total);
             bar.set_position(done);

@@ -1,6 +1,7 @@
 //! What can go wrong.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use datafusion::error::DataFusionError;
 
@@ -33,6 +34,24 @@ pub enum Error {
         /// What the two have in common.
         reason: String,
     },
+    /// The table sets `gc.enabled=false`, which says that its files may be shared.
+    #[error(
+        "refusing to purge {table}: it sets gc.enabled=false, so other tables or branches may \
+         share its files; drop it without a purge, or set gc.enabled=true if nothing shares them"
+    )]
+    GcDisabled {
+        /// The table to purge.
+        table: String,
+    },
+    /// The table's storage properties forbid deletes.
+    #[error(
+        "refusing to purge {table}: s3.delete-enabled=false forbids deleting its files; drop it \
+         without a purge, or set the catalog property s3.delete-enabled=true"
+    )]
+    DeletesDisabled {
+        /// The table to purge.
+        table: String,
+    },
     /// A different table took the name between planning and deleting.
     #[error("{table} was replaced by another table after planning; nothing was deleted")]
     Replaced {
@@ -46,6 +65,20 @@ pub enum Error {
         table: String,
         /// What it uses.
         reason: String,
+    },
+    /// The URI or the name does not lead to a catalog.
+    #[error("{reason}")]
+    CatalogNotFound {
+        /// Why not.
+        reason: String,
+    },
+    /// The SQLite file holds several catalogs, or not the one that was named.
+    #[error("the catalog name must be one with tables in {}: {}", file.display(), names.join(", "))]
+    CatalogName {
+        /// The SQLite file.
+        file: PathBuf,
+        /// The catalogs in it that have tables.
+        names: Vec<String>,
     },
     /// A call to the catalog failed.
     #[error("cannot {action}: {source}")]

@@ -4,7 +4,10 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod avro;
+#[cfg(feature = "catalogs")]
+mod catalog;
 mod catalog_storage;
+mod credentials;
 mod error;
 mod local;
 mod location;
@@ -15,6 +18,8 @@ mod purge;
 mod scan;
 mod stores;
 
+#[cfg(feature = "catalogs")]
+pub use catalog::CatalogConnection;
 pub use datafusion_fastscan_statistics::FastscanTable;
 pub use error::{Error, Problem, Result};
 pub use purge::{FileKind, KeepReason, Progress, Purge, PurgePlan, PurgeReport, TableFile, Tally};

@@ -60,6 +60,17 @@ impl Location {
         Ok(Path::parse(&self.0[self.root().len()..])?)
     }
 
+    /// The path in the file system, if this is local.
+    pub fn local_path(&self) -> Option<&std::path::Path> {
+        let path = self.0.strip_prefix(LOCAL_ROOT)?;
+        Some(if path.is_empty() { "/" } else { path }.as_ref())
+    }
+
+    /// The location of an absolute path that has no `.` or `..`.
+    pub fn of_local_path(path: &std::path::Path) -> Self {
+        Self(format!("{LOCAL_ROOT}{}", path.to_string_lossy().trim_end_matches('/')).into())
+    }
+
     /// Whether `other` is this location or lies below it. `/a/t` does not contain `/a/t2`.
     pub fn contains(&self, other: &Self) -> bool {
         let rest = other.0.strip_prefix(&*self.0);

@@ -3,7 +3,9 @@
 //! It is public only so that it can be fuzzed, and may change in any release.
 
 pub use crate::avro::Malformed;
-use crate::avro::{Container, Cursor, Decoded, Node, ProjectionCache, Shape, Value, Wanted, malformed};
+use crate::avro::{
+    Container, Cursor, Decoded, Node, ProjectionCache, Shape, Value, Wanted, malformed,
+};
 
 const fn wanted(id: i64, name: &'static str, shape: Shape) -> Wanted {
     Wanted { id, name, shape }
@@ -151,6 +153,7 @@ pub struct ManifestReader {
     lists: ProjectionCache<8>,
     entries: ProjectionCache<4>,
     entries_with_metrics: ProjectionCache<11>,
+    accepts_version_3: bool,
 }
 
 impl Default for ManifestReader {
@@ -161,7 +164,10 @@ impl Default for ManifestReader {
                 MANIFEST_LENGTH,
                 PARTITION_SPEC_ID,
                 MANIFEST_CONTENT,
- ADDED_FILES, EXISTING_FILES, ADDED_ROWS, EXISTING_ROWS,
+                ADDED_FILES,
+                EXISTING_FILES,
+                ADDED_ROWS,
+                EXISTING_ROWS,
             ]),
             entries: ProjectionCache::new([STATUS, CONTENT, FILE_PATH, FILE_SIZE]),
             entries_with_metrics: ProjectionCache::new([
@@ -177,34 +183,41 @@ impl Default for ManifestReader {
                 LOWER_BOUNDS,
                 UPPER_BOUNDS,
             ]),
+            accepts_version_3: false,
         }
     }
 }
 
 impl ManifestReader {
+    /// A reader for finding which files a table uses. Format version 3 names them in the same way.
+    pub(crate) fn for_paths_only() -> Self {
+        Self { accepts_version_3: true, ..Self::default() }
+    }
+
     /// Decodes a manifest list.
     pub fn manifest_list(&self, bytes: &[u8]) -> Result<Vec<ManifestFile>, Malformed> {
-        open(bytes)?.records(&self.lists, |values| {
-            let [path, length, spec_id, content, added, existing, added_rows, existing_rows] = values;
+        self.open(bytes)?.records(&self.lists, |values| {
+            let [path, length, spec_id, content, added, existing, added_rows, existing_rows] =
+                values;
             Ok(ManifestFile {
                 path: text(path, &MANIFEST_PATH)?,
                 length: count(length, &MANIFEST_LENGTH)?,
                 partition_spec_id: count(spec_id, &PARTITION_SPEC_ID)?,
                 lists_deletes: is_deletes(content, 1)?,
- files: sum(added, existing),
- rows: sum(added_rows, existing_rows),
+                files: sum(added, existing),
+                rows: sum(added_rows, existing_rows),
             })
         })
     }
 
     /// Decodes which files a manifest lists.
     pub fn entries(&self, bytes: &[u8]) -> Result<Vec<Entry>, Malformed> {
-        open(bytes)?.records(&self.entries, entry)
+        self.open(bytes)?.records(&self.entries, entry)
     }
 
     /// Decodes which files a manifest lists and what it says about their contents.
     pub fn entries_with_metrics(&self, bytes: &[u8]) -> Result<Vec<(Entry, Metrics)>, Malformed> {
-        open(bytes)?.records(&self.entries_with_metrics, |values| {
+        self.open(bytes)?.records(&self.entries_with_metrics, |values| {
             let [file @ .., format, partition, rows, nulls, nans, lower, upper] = values;
             let metrics = Metrics {
                 format: text(format, &FILE_FORMAT)?,
@@ -222,6 +235,18 @@ impl ManifestReader {
     /// How many parsed schemas are cached.
     pub fn cached_schemas(&self) -> usize {
         self.lists.schemas() + self.entries.schemas() + self.entries_with_metrics.schemas()
+    }
+
+    fn open<'a>(&self, bytes: &'a [u8]) -> Decoded<Container<'a>> {
+        let container = Container::open(bytes)?;
+        match container.format_version {
+            None | Some(b"1" | b"2") => Ok(container),
+            Some(b"3") if self.accepts_version_3 => Ok(container),
+            Some(other) => malformed(format!(
+                "it has format version {}, and only 1 and 2 are supported",
+                other[..other.len().min(16)].escape_ascii()
+            )),
+        }
     }
 }
 
@@ -260,23 +285,14 @@ pub(crate) fn check_totals(manifests: &[ManifestFile], totals: Totals) -> Decode
         && !has_all_rows
     {
         let total = totals.data_files;
-        return malformed(format!("it is cut short: it has {files} of its snapshot's {total} data files"));
+        return malformed(format!(
+            "it is cut short: it has {files} of its snapshot's {total} data files"
+        ));
     }
     if totals.delete_files > 0 && !manifests.iter().any(|manifest| manifest.lists_deletes) {
         return malformed("it is cut short: it has none of its snapshot's delete files");
     }
     Ok(())
-}
-
-fn open(bytes: &[u8]) -> Decoded<Container<'_>> {
-    let container = Container::open(bytes)?;
-    match container.format_version {
-        None | Some(b"1" | b"2") => Ok(container),
-        Some(other) => malformed(format!(
-            "it has format version {}, and only 1 and 2 are supported",
-            other[..other.len().min(16)].escape_ascii()
-        )),
-    }
 }
 
 fn entry([status, content, path, size]: [Value<'_>; 4]) -> Decoded<Entry> {

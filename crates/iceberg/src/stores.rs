@@ -8,12 +8,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
 use iceberg::io::StorageFactory;
+use iceberg::table::Table;
 use object_store::local::LocalFileSystem;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use url::Url;
 
 use crate::avro::Decoded;
+use crate::credentials::{Properties, StorageProperties};
 use crate::error::Problem;
 use crate::local;
 use crate::location::{LOCAL_ROOT, Location};
@@ -26,7 +28,6 @@ pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Up to this size, decoding is too short to be worth a blocking thread.
 const MAX_INLINE_DECODE_BYTES: u64 = 256 << 10;
 
-type Properties = HashMap<String, String>;
 type Opened = Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error + Send + Sync>>;
 type Open = dyn Fn(&Url, &Properties) -> Opened + Send + Sync;
 
@@ -76,11 +77,16 @@ impl Stores {
         Arc::new(crate::catalog_storage::Factory(self.clone()))
     }
 
+    /// The stores with the storage properties that the catalog gave for `table`.
+    pub(crate) fn of(&self, table: &Table) -> Files {
+        self.with_properties(table.file_io().config().props())
+    }
+
     pub(crate) fn with_properties(&self, properties: &Properties) -> Files {
         Files(Arc::new(OpenStores {
             stores: self.clone(),
-            properties: properties.clone(),
-            by_root: Mutex::default(),
+            properties: StorageProperties::new(properties),
+            opened: Mutex::default(),
         }))
     }
 }
@@ -118,14 +124,17 @@ impl From<object_store::Error> for ReadError {
     }
 }
 
+/// A root, and which of the table's credentials applies.
+type StoreKey<Root> = (Root, Option<usize>);
+
 /// The stores as one table sees them, each opened once.
 #[derive(Clone)]
 pub(crate) struct Files(Arc<OpenStores>);
 
 struct OpenStores {
     stores: Stores,
-    properties: Properties,
-    by_root: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    properties: StorageProperties,
+    opened: Mutex<HashMap<StoreKey<String>, Arc<dyn ObjectStore>>>,
 }
 
 impl Files {
@@ -139,20 +148,30 @@ impl Files {
         if self.is_direct(location) { CONCURRENT_LOCAL_READS } else { CONCURRENT_READS }
     }
 
+    /// The same for the locations that one store serves.
+    pub fn key<'l>(&self, location: &'l Location) -> StoreKey<&'l str> {
+        (location.root(), self.0.properties.credential_for(location))
+    }
+
+    /// The storage properties that apply to `location`.
+    pub fn properties(&self, location: &Location) -> Properties {
+        self.0.properties.for_location(location)
+    }
+
     pub fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>, ReadError> {
         if self.is_direct(location) {
             return Ok(Arc::new(LocalFileSystem::new()));
         }
-        let root = location.root();
-        let mut by_root = self.0.by_root.lock();
-        if let Some(store) = by_root.get(root) {
+        let (root, credential) = self.key(location);
+        let (key, mut opened) = ((root.to_owned(), credential), self.0.opened.lock());
+        if let Some(store) = opened.get(&key) {
             return Ok(Arc::clone(store));
         }
         let store = Url::parse(root)
             .map_err(Into::into)
-            .and_then(|url| (self.0.stores.open)(&url, &self.0.properties))
+            .and_then(|url| (self.0.stores.open)(&url, &self.properties(location)))
             .map_err(|error| ReadError::Other(format!("no store for {root}: {error}")))?;
-        by_root.insert(root.to_owned(), Arc::clone(&store));
+        opened.insert(key, Arc::clone(&store));
         Ok(store)
     }
 

@@ -98,7 +98,7 @@ fn kept<'a>(
     for (reason, mut locations) in by_reason {
         let count = files(locations.len() as u64);
         let hint = match reason {
-            KeepReason::OutsideLocation | KeepReason::CopiedTable => {
+            KeepReason::OutsideLocation | KeepReason::SymbolicLink | KeepReason::CopiedTable => {
                 " (see --delete-outside-location)"
             }
             _ => "",

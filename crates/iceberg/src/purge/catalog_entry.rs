@@ -38,7 +38,7 @@ impl Stage {
 }
 
 pub(super) struct CatalogEntry<'a> {
-    pub catalog: &'a dyn Catalog,
+    catalog: &'a dyn Catalog,
     /// The table's own name.
     pub table: TableIdent,
     /// Whether the caller named an unfinished purge, which must never stand for a live table.

@@ -85,9 +85,9 @@ impl<'a> Deleter<'a> {
     async fn delete_round(&mut self, mut round: Vec<usize>) {
         let (stores, files) = (self.stores, self.files);
         round.retain(|&index| files[index].is_to_delete() && !self.held_back.contains(&index));
-        let root = |index: &usize| files[*index].location.root();
-        round.sort_by_key(root);
-        for same_store in round.chunk_by(|a, b| root(a) == root(b)) {
+        let store = |index: &usize| stores.key(&files[*index].location);
+        round.sort_by_key(store);
+        for same_store in round.chunk_by(|a, b| store(a) == store(b)) {
             let (size, concurrency) = match stores.is_direct(&files[same_store[0]].location) {
                 true => (LOCAL_BATCH_SIZE, CONCURRENT_LOCAL_BATCHES),
                 false => (BATCH_SIZE, CONCURRENT_BATCHES),

@@ -11,18 +11,25 @@
 
 mod catalog_entry;
 mod delete;
+mod footprint;
+mod in_use;
+mod links;
+mod listing;
 mod neighbours;
 mod ownership;
 mod plan;
 mod walk;
+
+use std::collections::HashSet;
 
 use iceberg::table::Table;
 use iceberg::{Catalog, NamespaceIdent, TableIdent};
 
 use self::catalog_entry::{CatalogEntry, Found, Stage};
 use self::delete::Deleter;
+use self::listing::CatalogListing;
 use self::neighbours::Neighbours;
-use self::ownership::Ownership;
+use self::ownership::{Ownership, forbids_deletes};
 pub use self::plan::{FileKind, KeepReason, Progress, PurgePlan, PurgeReport, TableFile, Tally};
 use self::plan::{OnProgress, Version};
 use self::walk::Walk;
@@ -41,7 +48,9 @@ pub struct Purge<'a> {
     skip_unreadable: bool,
     delete_outside_location: bool,
     is_copy: bool,
-    namespaces: Option<Vec<NamespaceIdent>>,
+    skip_other_manifests: bool,
+    /// The table's own comes first.
+    catalogs: Vec<CatalogListing<'a>>,
     on_progress: Box<OnProgress<'a>>,
 }
 
@@ -54,7 +63,8 @@ impl<'a> Purge<'a> {
             skip_unreadable: false,
             delete_outside_location: false,
             is_copy: false,
-            namespaces: None,
+            skip_other_manifests: false,
+            catalogs: vec![CatalogListing { catalog, name: None, known_namespaces: None }],
             on_progress: Box::new(|_| {}),
         }
     }
@@ -63,6 +73,13 @@ impl<'a> Purge<'a> {
     /// Files that only they name stay behind, and such a table is not checked for sharing.
     pub fn skip_unreadable(mut self, skip: bool) -> Self {
         self.skip_unreadable = skip;
+        self
+    }
+
+    /// Does not read the manifests of other tables, which takes long in a large catalog. Files
+    /// that they imported from this table's location are then deleted.
+    pub fn skip_other_manifests(mut self, skip: bool) -> Self {
+        self.skip_other_manifests = skip;
         self
     }
 
@@ -81,7 +98,20 @@ impl<'a> Purge<'a> {
     /// Supplies every namespace that has tables, for a catalog that cannot list them all.
     /// The SQL catalog cannot list `a.b` unless `a` was created too.
     pub fn with_namespaces(mut self, namespaces: Vec<NamespaceIdent>) -> Self {
-        self.namespaces = Some(namespaces);
+        self.catalogs[0].known_namespaces = Some(namespaces);
+        self
+    }
+
+    /// Also looks for shared files in the tables of another catalog, which messages call `name`.
+    /// `namespaces` is as for [`Self::with_namespaces`].
+    pub fn with_other_catalog(
+        mut self,
+        name: impl Into<String>,
+        catalog: &'a dyn Catalog,
+        namespaces: Option<Vec<NamespaceIdent>>,
+    ) -> Self {
+        let name = Some(name.into());
+        self.catalogs.push(CatalogListing { catalog, name, known_namespaces: namespaces });
         self
     }
 
@@ -188,7 +218,12 @@ impl<'a> Purge<'a> {
         let has_successor = plan.is_resumed() && self.entry.find().await?.has_successor;
         let found = Found { stage: plan.stage, has_successor };
         if version.is_of(&table, self.successor(found).await?.as_ref()) {
-            self.tolerate(self.neighbours(&table, has_successor).check(&plan.files).await?)?;
+            let (neighbours, mut read) =
+                (self.neighbours(&table, has_successor), version.other_tables.clone());
+            let problems = neighbours.check(&mut plan.files, &mut read).await?;
+            plan.skipped.append(&mut self.tolerate(problems)?);
+            plan.skipped.sort();
+            plan.skipped.dedup();
             return Ok(false);
         }
         *plan = self.plan_table(&table, found).await?;
@@ -207,20 +242,26 @@ impl<'a> Purge<'a> {
         let metadata_location = metadata_location(table)?;
         let ownership =
             Ownership::of(table, metadata_location, self.is_copy, self.delete_outside_location)?;
-        let stores = self.stores_of(table);
         let is_intact = found.stage == Stage::Live;
+        // A purge that has begun cannot be undone, so it goes on, and keeps the data files.
+        if is_intact && !ownership.gc_enabled {
+            return Err(Error::GcDisabled { table: self.entry.table.to_string() });
+        }
+        let stores = self.stores.of(table);
         let walk = self.walk(table, is_intact, &stores).await?;
-        let (mut files, mut problems) = (walk.files, walk.problems);
-        for file in &mut files {
-            file.keep = file.keep.or_else(|| ownership.keep_reason(file));
+        let (files, mut problems) = (walk.files, walk.problems);
+        let mut files = ownership.mark(files).await;
+        if forbids_deletes(table, &stores, &files) {
+            return Err(Error::DeletesDisabled { table: self.entry.table.to_string() });
         }
         let successor = self.successor(found).await?;
         if let Some(successor) = &successor {
             problems.extend(self.spare_files_of(successor, &mut files).await?);
         }
+        let (neighbours, mut other_tables) =
+            (self.neighbours(table, found.has_successor), HashSet::new());
+        problems.extend(neighbours.check(&mut files, &mut other_tables).await?);
         problems.extend(stores_out_of_reach(&stores, &files));
-        let neighbours = self.neighbours(table, found.has_successor);
-        problems.extend(neighbours.check(&files).await?);
         Ok(PurgePlan {
             table: self.entry.table.clone(),
             stage: found.stage,
@@ -230,6 +271,7 @@ impl<'a> Purge<'a> {
                 metadata_location: metadata_location.to_owned(),
                 successor_location: successor.and_then(|new| Some(new.metadata_location()?.into())),
                 stores,
+                other_tables,
             }),
             files,
             has_successor: found.has_successor,
@@ -253,7 +295,7 @@ impl<'a> Purge<'a> {
         successor: &Table,
         files: &mut [TableFile],
     ) -> Result<Vec<Problem>> {
-        let stores = self.stores_of(successor);
+        let stores = self.stores.of(successor);
         let walk = self.walk(successor, false, &stores).await?;
         for file in files {
             if walk.has_seen(&file.location) {
@@ -263,14 +305,12 @@ impl<'a> Purge<'a> {
         Ok(walk.problems)
     }
 
-    fn stores_of(&self, table: &Table) -> Files {
-        self.stores.with_properties(table.file_io().config().props())
-    }
-
     fn neighbours<'n>(&'n self, table: &'n Table, has_successor: bool) -> Neighbours<'n> {
         Neighbours {
-            catalog: self.entry.catalog,
-            known_namespaces: self.namespaces.as_deref(),
+            catalogs: &self.catalogs,
+            stores: &self.stores,
+            reads_manifests: !self.skip_other_manifests,
+            on_progress: &self.on_progress,
             table,
             name: &self.entry.table,
             has_successor,
@@ -302,10 +342,10 @@ fn metadata_location(table: &Table) -> Result<&str> {
 
 /// Planning never opens data files, so it would not notice that their store is unknown.
 fn stores_out_of_reach(stores: &Files, files: &[TableFile]) -> Vec<Problem> {
-    let mut roots = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     files
         .iter()
-        .filter(|file| file.is_to_delete() && roots.insert(file.location.root()))
+        .filter(|file| file.is_to_delete() && seen.insert(stores.key(&file.location)))
         .filter_map(|file| Some(stores.store(&file.location).err()?.at(&file.location)))
         .collect()
 }

@@ -1,60 +1,38 @@
-//! Looks through the catalog for other tables that may use the same files.
+//! Looks for other tables that use the same files, in two steps.
+//!
+//! First every table of every known catalog is loaded. One with the same UUID or an overlapping
+//! location stops the purge, since it may write there at any time. Then the manifests of the rest
+//! are read, and the files that they name are kept.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{FutureExt, StreamExt, stream};
 use iceberg::table::Table;
-use iceberg::{Catalog, ErrorKind, NamespaceIdent, TableIdent};
-use uuid::Uuid;
+use iceberg::{ErrorKind, TableIdent};
 
 use super::catalog_entry::Stage;
-use super::plan::TableFile;
+use super::footprint::Footprint;
+use super::in_use::OtherTable;
+use super::links::Links;
+use super::listing::CatalogListing;
+use super::plan::{KeepReason, OnProgress, Progress, TableFile};
 use crate::error::{Error, Problem, Result};
 use crate::location::Location;
+use crate::manifest::ManifestReader;
+use crate::stores::Stores;
 
 const CONCURRENT_CALLS: usize = 8;
-/// How often the catalog is listed, while tables that it lists turn out to be gone.
+const CONCURRENT_TABLES: usize = 4;
+/// How often a catalog is listed, while tables that it lists turn out to be gone.
 const MAX_LISTINGS: usize = 3;
-const MAX_NAMESPACE_DEPTH: usize = 32;
-/// Properties that send a table's files somewhere other than its location.
-const PATH_PROPERTIES: [&str; 4] = [
-    "write.data.path",
-    "write.metadata.path",
-    "write.object-storage.path",
-    "write.folder-storage.path",
-];
-
-/// What tells whether two tables share files.
-struct Footprint {
-    uuid: Uuid,
-    location: Option<Location>,
-    /// The current metadata file, and the folders that properties name.
-    elsewhere: Vec<Location>,
-}
-
-impl Footprint {
-    fn of(table: &Table) -> Self {
-        let metadata = table.metadata();
-        let folders = PATH_PROPERTIES
-            .iter()
-            .filter_map(|key| metadata.properties().get(*key).map(String::as_str));
-        Self {
-            uuid: metadata.uuid(),
-            location: Location::parse(metadata.location()).ok(),
-            elsewhere: (folders.chain(table.metadata_location()))
-                .filter_map(|text| Location::parse(text).ok())
-                .collect(),
-        }
-    }
-
-    fn places(&self) -> impl Iterator<Item = &Location> {
-        self.location.iter().chain(&self.elsewhere)
-    }
-}
 
 pub(super) struct Neighbours<'a> {
-    pub catalog: &'a dyn Catalog,
-    pub known_namespaces: Option<&'a [NamespaceIdent]>,
+    pub catalogs: &'a [CatalogListing<'a>],
+    pub stores: &'a Stores,
+    pub reads_manifests: bool,
+    pub on_progress: &'a OnProgress<'a>,
     pub table: &'a Table,
     /// Its name before the purge.
     pub name: &'a TableIdent,
@@ -64,41 +42,82 @@ pub(super) struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// Fails if another table shares files. Returns what could not be checked.
-    pub async fn check(&self, files: &[TableFile]) -> Result<Vec<Problem>> {
-        let own = Footprint::of(self.table);
-        let is_outside = |file: &&TableFile| {
-            !(own.location.as_ref()).is_some_and(|location| location.contains(&file.location))
-        };
+    /// Fails if another table overlaps, and marks the files that others use. Returns what could
+    /// not be checked.
+    ///
+    /// `read` holds the metadata files of the tables whose manifests were already compared with
+    /// `files`, so that a second check reads only those that changed.
+    pub async fn check(
+        &self,
+        files: &mut [TableFile],
+        read: &mut HashSet<String>,
+    ) -> Result<Vec<Problem>> {
+        let own = Footprint::of(self.table).await;
         let to_delete = files.iter().filter(|file| file.is_to_delete());
-        let outside: Vec<_> = to_delete.filter(is_outside).collect();
+        let names = to_delete.flat_map(|file| [&file.location, &file.entry]);
+        let outside: Vec<_> = names.filter(|name| !own.contains(name)).cloned().collect();
 
-        let (mut problems, mut denied) = (Vec::new(), Vec::new());
-        let mut checked = BTreeSet::from([self.table.identifier().clone()]);
+        let (mut others, mut problems) = (Vec::new(), Vec::new());
+        for catalog in self.catalogs {
+            others.append(&mut self.load_all(catalog, &own, &outside, &mut problems).await?);
+        }
+        others.retain(|other| other.metadata_location.clone().is_none_or(|at| read.insert(at)));
+        if !others.is_empty() && files.iter().any(TableFile::is_to_delete) {
+            problems.append(&mut self.keep_files_of(&others, files).await);
+        }
+        Ok(problems)
+    }
+
+    /// Returns the tables whose manifests are to be read.
+    async fn load_all(
+        &self,
+        listing: &CatalogListing<'_>,
+        own: &Footprint,
+        outside: &[Location],
+        problems: &mut Vec<Problem>,
+    ) -> Result<Vec<OtherTable>> {
+        let is_home = listing.name.is_none();
+        let this = is_home.then(|| self.table.identifier());
+        let mut checked = BTreeSet::from_iter(this.cloned());
+        let (mut others, mut denied) = (Vec::new(), Vec::new());
         for _ in 0..MAX_LISTINGS {
             denied.clear();
-            let mut names = self.list_tables(&mut problems).await;
+            let mut names = listing.tables(this.map(TableIdent::namespace), problems).await;
             names.retain(|name| !checked.contains(name) && Stage::of(name) != Stage::Purged);
-            let load = |name: TableIdent| {
-                async move { (self.catalog.load_table(&name).await, name) }.boxed()
-            };
+            let catalog = listing.catalog;
+            let load =
+                |name: TableIdent| async move { (catalog.load_table(&name).await, name) }.boxed();
             let mut loaded = stream::iter(names).map(load).buffered(CONCURRENT_CALLS);
             while let Some((result, name)) = loaded.next().await {
                 match result {
-                    Ok(other) => {
-                        let is_successor = self.has_successor && *self.name == name;
-                        let other = Footprint::of(&other);
-                        if let Some(reason) = shared(&own, &outside, &other, is_successor) {
-                            let (table, other) = (self.name.to_string(), name.to_string());
-                            return Err(Error::Shared { table, other, reason });
+                    Ok(table) => {
+                        let is_successor = is_home && self.has_successor && *self.name == name;
+                        let (theirs, other) = (Footprint::of(&table).await, listing.qualify(&name));
+                        let overlap =
+                            if is_successor { None } else { own.overlap(&theirs, outside) };
+                        if let Some(reason) = own.same_table(&theirs).or(overlap) {
+                            return Err(Error::Shared {
+                                table: self.name.to_string(),
+                                other,
+                                reason,
+                            });
+                        }
+                        if self.reads_manifests {
+                            let is_intact = Stage::of(&name) == Stage::Live && !is_successor;
+                            others.push(OtherTable::new(
+                                other,
+                                &table,
+                                is_intact,
+                                self.stores.of(&table),
+                            ));
                         }
                     }
                     // Dropped, renamed or merely hidden: the next listing tells which.
                     Err(error) if error.kind() == ErrorKind::TableNotFound => {
-                        denied.push(unchecked(format!("table {name}"), error));
+                        denied.push(listing.unchecked(format!("table {name}"), error));
                         continue;
                     }
-                    Err(error) => problems.push(unchecked(format!("table {name}"), error)),
+                    Err(error) => problems.push(listing.unchecked(format!("table {name}"), error)),
                 }
                 checked.insert(name);
             }
@@ -107,69 +126,43 @@ impl Neighbours<'_> {
             }
         }
         problems.append(&mut denied);
-        Ok(problems)
+        Ok(others)
     }
 
-    async fn list_tables(&self, problems: &mut Vec<Problem>) -> BTreeSet<TableIdent> {
-        let mut queue = vec![self.table.identifier().namespace().clone()];
-        queue.extend_from_slice(self.known_namespaces.unwrap_or_default());
-        match self.catalog.list_namespaces(None).await {
-            Ok(top_level) => queue.extend(top_level),
-            Err(error) => problems.push(unchecked("the list of namespaces".into(), error)),
-        }
-        let (mut visited, mut tables) = (BTreeSet::new(), BTreeSet::new());
-        while let Some(namespace) = queue.pop() {
-            if !visited.insert(namespace.clone()) {
-                continue;
-            }
-            let subject = format!("namespace {namespace}");
-            if namespace.len() > MAX_NAMESPACE_DEPTH {
-                let reason = format!("it nests past the limit of {MAX_NAMESPACE_DEPTH} levels");
-                problems.push(unchecked(subject, reason));
-                continue;
-            }
-            let listed = self.catalog.list_tables(&namespace).await;
-            let children = self.catalog.list_namespaces(Some(&namespace)).await;
-            let results = [
-                listed.map(|listed| tables.extend(listed)),
-                children.map(|children| queue.extend(children)),
-            ];
-            match results.into_iter().find_map(Result::err) {
-                None => {}
-                Some(error)
-                    if error.kind() == ErrorKind::NamespaceNotFound
-                        && self.known_namespaces.is_some() => {}
-                Some(error) => problems.push(unchecked(subject, error)),
-            }
-        }
-        tables
-    }
-}
+    async fn keep_files_of(&self, others: &[OtherTable], files: &mut [TableFile]) -> Vec<Problem> {
+        let (done, read, total) = (AtomicU64::new(0), AtomicU64::new(0), others.len() as u64);
+        let report = || {
+            let (done, read) = (done.load(Ordering::Relaxed), read.load(Ordering::Relaxed));
+            (self.on_progress)(Progress::OtherTables { done, total, read });
+        };
+        let on_read = || {
+            read.fetch_add(1, Ordering::Relaxed);
+            report();
+        };
+        report();
 
-fn shared(
-    own: &Footprint,
-    outside: &[&TableFile],
-    other: &Footprint,
-    is_successor: bool,
-) -> Option<String> {
-    // Format version 1 lets a table have no UUID.
-    if other.uuid == own.uuid && !own.uuid.is_nil() {
-        return Some(format!("has the same UUID, {}", own.uuid));
-    }
-    if is_successor {
-        return None;
-    }
-    other.places().find_map(|place| {
-        if let Some(location) = &own.location
-            && (place.contains(location) || location.contains(place))
-        {
-            return Some(format!("uses {place}, which overlaps {location}"));
+        let mut by_entry = HashMap::<_, Vec<_>>::new();
+        for (index, file) in files.iter().enumerate() {
+            by_entry.entry(file.entry.clone()).or_default().push(index);
         }
-        let file = outside.iter().find(|file| place.contains(&file.location))?;
-        Some(format!("uses {place}, which holds {}", file.location))
-    })
-}
-
-fn unchecked(subject: String, cause: impl std::fmt::Display) -> Problem {
-    Problem::new(subject, format!("{cause} (needed to rule out shared files)"))
+        let reader = Arc::new(ManifestReader::for_paths_only());
+        let walks: Vec<_> =
+            others.iter().map(|t| t.files_in_use(&reader, &on_read).boxed()).collect();
+        let mut walks = stream::iter(walks).buffer_unordered(CONCURRENT_TABLES);
+        let mut problems = Vec::new();
+        while let Some(mut found) = walks.next().await {
+            problems.append(&mut found.problems);
+            let resolve = move |links: &mut Links| -> Vec<_> {
+                found.files.iter().flat_map(|file| links.chain(file)).collect()
+            };
+            for entry in Links::run(resolve).await {
+                for index in by_entry.remove(&entry).unwrap_or_default() {
+                    files[index].keep = Some(KeepReason::OtherTable);
+                }
+            }
+            done.fetch_add(1, Ordering::Relaxed);
+            report();
+        }
+        problems
+    }
 }

@@ -1,15 +1,19 @@
 //! Decides which of the files that a table refers to are its own to delete.
 
+use std::collections::HashSet;
+
 use iceberg::table::Table;
 
+use super::links::Links;
 use super::plan::{FileKind, KeepReason, TableFile};
 use crate::error::{Error, Result};
 use crate::location::Location;
+use crate::stores::Files;
 
 pub(super) struct Ownership {
     location: Location,
-    is_copy: bool,
-    gc_enabled: bool,
+    pub is_copy: bool,
+    pub gc_enabled: bool,
     delete_outside: bool,
 }
 
@@ -40,7 +44,20 @@ impl Ownership {
         Ok(Self { location, is_copy: is_known_copy || !is_in_place, gc_enabled, delete_outside })
     }
 
-    pub fn keep_reason(&self, file: &TableFile) -> Option<KeepReason> {
+    /// Finds what deleting each file would remove, and marks the files to keep.
+    pub async fn mark(self, mut files: Vec<TableFile>) -> Vec<TableFile> {
+        Links::run(move |links| {
+            let real_location = links.target(&self.location);
+            for file in &mut files {
+                file.entry = links.entry(&file.location);
+                file.keep = file.keep.or_else(|| self.keep_reason(file, &real_location));
+            }
+            files
+        })
+        .await
+    }
+
+    fn keep_reason(&self, file: &TableFile, real_location: &Location) -> Option<KeepReason> {
         if !self.gc_enabled && matches!(file.kind, FileKind::Data | FileKind::Deletes) {
             Some(KeepReason::GcDisabled)
         } else if self.delete_outside {
@@ -49,8 +66,23 @@ impl Ownership {
             Some(KeepReason::CopiedTable)
         } else if !self.location.contains(&file.location) {
             Some(KeepReason::OutsideLocation)
+        } else if !real_location.contains(&file.entry) {
+            Some(KeepReason::SymbolicLink)
         } else {
             None
         }
     }
+}
+
+/// Whether `s3.delete-enabled` forbids deleting one of the `files`. As in Java, any value but
+/// `true` does.
+pub(super) fn forbids_deletes(table: &Table, stores: &Files, files: &[TableFile]) -> bool {
+    const KEY: &str = "s3.delete-enabled";
+    let mut seen = HashSet::new();
+    let locations = files.iter().filter(|file| file.is_to_delete()).map(|file| &file.location);
+    locations.filter(|at| at.root().starts_with("s3://") && seen.insert(stores.key(at))).any(|at| {
+        let properties = stores.properties(at);
+        let setting = properties.get(KEY).or(table.metadata().properties().get(KEY));
+        setting.is_some_and(|enabled| !enabled.eq_ignore_ascii_case("true"))
+    })
 }

@@ -1,6 +1,6 @@
 //! What a purge will do, and what it did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use iceberg::TableIdent;
@@ -48,10 +48,12 @@ impl fmt::Display for FileKind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum KeepReason {
-    /// The table sets `gc.enabled=false`.
+    /// The table sets `gc.enabled=false`. Such a table is refused, unless its purge has begun.
     GcDisabled,
     /// The file lies outside the table's location.
     OutsideLocation,
+    /// The file's path passes through a symbolic link that leads out of the table's location.
+    SymbolicLink,
     /// The table is a copy, and its paths still lead to the original's files.
     CopiedTable,
     /// The file is the metadata of, or in use by, a different table.
@@ -63,6 +65,7 @@ impl fmt::Display for KeepReason {
         f.pad(match self {
             Self::GcDisabled => "the table sets gc.enabled=false, so other tables may share them",
             Self::OutsideLocation => "they lie outside the table's location",
+            Self::SymbolicLink => "a symbolic link leads them out of the table's location",
             Self::CopiedTable => "the table is a copy whose paths lead to the original's files",
             Self::OtherTable => "they belong to another table",
         })
@@ -73,6 +76,8 @@ impl fmt::Display for KeepReason {
 #[derive(Debug, Clone)]
 pub struct TableFile {
     pub(super) location: Location,
+    /// What deleting it would remove, which differs if a folder above it is a symbolic link.
+    pub(super) entry: Location,
     pub(super) kind: FileKind,
     pub(super) size: u64,
     pub(super) keep: Option<KeepReason>,
@@ -149,6 +154,8 @@ pub(super) struct Version {
     /// The metadata file of the table that had taken the name.
     pub successor_location: Option<String>,
     pub stores: Files,
+    /// The metadata files of the other tables whose manifests were read.
+    pub other_tables: HashSet<String>,
 }
 
 impl Version {
@@ -236,6 +243,15 @@ pub enum Progress {
     /// Planning has read this many metadata files, manifest lists and manifests.
     Planning {
         /// Files read so far.
+        read: u64,
+    },
+    /// Planning is reading the manifests of other tables, to find the files that they share.
+    OtherTables {
+        /// Tables read so far.
+        done: u64,
+        /// Tables to read.
+        total: u64,
+        /// Manifest lists and manifests read so far.
         read: u64,
     },
     /// Deleting is under way.

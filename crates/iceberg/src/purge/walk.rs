@@ -152,6 +152,7 @@ impl<'a> Walk<'a> {
         let location = parsed.map_err(|problem| self.problems.push(problem)).ok()?;
         self.seen.insert(location.clone()).then(|| {
             self.files.push(TableFile {
+                entry: location.clone(),
                 location,
                 kind,
                 size,

@@ -10,7 +10,9 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray,
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use datafusion::arrow::datatypes::{
+    DataType, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
+};
 use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
@@ -48,8 +50,9 @@ impl Matcher<'_> {
     pub fn layout(&self, table: &FieldRef, file: &FieldRef) -> Result<Layout> {
         use DataType::{FixedSizeList, LargeList, List, Map, Struct};
 
-        let stored =
-            |table, file: &FieldRef| Ok(Child::Stored(file.name().clone(), self.layout(table, file)?));
+        let stored = |table, file: &FieldRef| {
+            Ok(Child::Stored(file.name().clone(), self.layout(table, file)?))
+        };
         match (table.data_type(), file.data_type()) {
             (Struct(wanted), Struct(present)) => {
                 let present = Siblings::new(present);
@@ -123,11 +126,7 @@ fn struct_fields(field: &FieldRef) -> Result<&Fields> {
     }
 }
 
-fn rebuild_struct(
-    array: &StructArray,
-    children: &[Child],
-    fields: &Fields,
-) -> Result<StructArray> {
+fn rebuild_struct(array: &StructArray, children: &[Child], fields: &Fields) -> Result<StructArray> {
     let columns = children.iter().zip(fields).map(|(child, field)| match child {
         Child::Absent(value) => value.to_array_of_size(array.len()),
         Child::Stored(name, layout) => match array.column_by_name(name) {

@@ -13,13 +13,13 @@ use object_store::ObjectMeta;
 
 use super::absent::AbsentFields;
 use super::adapter::ByFieldId;
+use super::field_ids::FieldIds;
 use super::identity::EntryBuilder;
 use super::partitions::Partitions;
 use super::schema;
-use super::table::IcebergTable;
-use super::field_ids::FieldIds;
 use super::snapshot::{DataFile, Snapshot};
 use super::statistics::ManifestStatistics;
+use super::table::IcebergTable;
 use crate::error::{Error, Problem, Result};
 use crate::location::Location;
 use crate::metadata;
@@ -84,7 +84,8 @@ async fn provider(
     }
     let (fields, by_file) = (entries.fields, Arc::new(by_file));
     let absent = Arc::new(AbsentFields::new(metadata, &fields));
-    let statistics = ManifestStatistics { schema: Arc::clone(&schema), by_file: Arc::clone(&by_file) };
+    let statistics =
+        ManifestStatistics { schema: Arc::clone(&schema), by_file: Arc::clone(&by_file) };
     let files = FastscanTable::from_files(store, schema, files)
         .with_statistics_source(Arc::new(statistics))
         .with_expr_adapter(Arc::new(ByFieldId { ids, absent }));

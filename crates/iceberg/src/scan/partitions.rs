@@ -165,7 +165,8 @@ fn read_column(
     };
     for (position, column) in (schema.file_schema().fields().len()..).zip(columns) {
         if column.source.column == index {
-            let value = Arc::new(Column::new(schema.table_schema().field(position).name(), position));
+            let value =
+                Arc::new(Column::new(schema.table_schema().field(position).name(), position));
             expr = match column.replaces {
                 true => value,
                 false => Arc::new(OrPartition { id: column.id, children: [expr, value] }),

@@ -7,9 +7,7 @@ use iceberg::spec::TableMetadata;
 
 use crate::error::{Error, Result};
 use crate::location::Location;
-use crate::manifest::{
-    Entry, ManifestFile, ManifestReader, Metrics, check_length, check_totals,
-};
+use crate::manifest::{Entry, ManifestFile, ManifestReader, Metrics, check_length, check_totals};
 use crate::metadata::totals;
 use crate::stores::{CONCURRENT_READS, Files};
 

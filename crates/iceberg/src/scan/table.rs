@@ -68,7 +68,8 @@ impl TableProvider for IcebergTable {
             return Ok(ScanResult::new(plan));
         }
         let exec = plan.downcast_ref::<DataSourceExec>();
-        let Some((scan, _)) = exec.and_then(|e| e.downcast_to_file_source::<ParquetSource>()) else {
+        let Some((scan, _)) = exec.and_then(|e| e.downcast_to_file_source::<ParquetSource>())
+        else {
             return internal_err!("the scan of an Iceberg table is not a Parquet scan");
         };
         let scan = self.partitions.add_to(FileScanConfig::clone(scan))?;
