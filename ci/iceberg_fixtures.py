@@ -3,14 +3,17 @@
 
     iceberg_fixtures.py OUT_DIR [TABLE ...] [--bucket NAME]
     iceberg_fixtures.py OUT_DIR --append TABLE
+    iceberg_fixtures.py OUT_DIR --adopt FILE ... [--catalog NAME]
 
 The tables are in namespace `db` of the SQLite catalog `local` at OUT_DIR/catalog.db, with their
 files under OUT_DIR/warehouse. With --bucket, their locations start with s3://NAME/ while the files
 go to OUT_DIR/NAME/, ready to be loaded into any store. OUT_DIR/tables.json lists each table's
-metadata files, oldest first, and OUT_DIR/expected/TABLE.parquet holds the rows of PyIceberg's scan.
+metadata files, oldest first, and OUT_DIR/expected/TABLE.parquet holds its rows: those of PyIceberg's
+scan, or those that were written where PyIceberg cannot read them.
 """
 
 import argparse
+import base64
 import datetime as dt
 import json
 import logging
@@ -29,8 +32,10 @@ try:
     import pyarrow.fs
     import pyarrow.parquet as pq
     from pyiceberg.catalog.sql import SqlCatalog
+    from pyiceberg.conversions import to_bytes
     from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
     from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
+    from pyiceberg.partitioning import _to_partition_representation
     from pyiceberg.table import Table
     from pyiceberg.table.statistics import StatisticsFile
     from pyiceberg.typedef import Record
@@ -53,11 +58,12 @@ class FolderAsBucket(PyArrowFileIO):
 class Lake:
     """A catalog and the place where its files go."""
 
-    def __init__(self, out: Path, bucket: str | None) -> None:
+    def __init__(self, out: Path, bucket: str | None, name: str) -> None:
         self.root = f"s3://{bucket}" if bucket else f"file://{out}"
         io = {"py-io-impl": f"{__name__}.FolderAsBucket", "root": str(out)} if bucket else {}
-        self.catalog = SqlCatalog("local", uri=f"sqlite:///{out}/catalog.db", warehouse=f"{self.root}/warehouse", **io)
+        self.catalog = SqlCatalog(name, uri=f"sqlite:///{out}/catalog.db", warehouse=f"{self.root}/warehouse", **io)
         self.catalog.create_namespace_if_not_exists("db")
+        self.expected: dict[str, pa.Table] = {}
 
     def create(self, name: str, schema: pa.Schema, properties: dict[str, str] | None = None) -> Table:
         return self.catalog.create_table(f"db.{name}", schema, properties=properties or {})
@@ -229,6 +235,168 @@ def types(lake: Lake, name: str) -> Table:
     return table
 
 
+def append_file(table: Table, rows: pa.Table, *partition: Any, hint: pa.Schema | None = None, **options: Any) -> None:
+    """Commits a file as another engine might have written it. `metrics=True` records the partition's."""
+    path = f"{table.location()}/data/{len(table.snapshots())}.parquet"
+    sources = [table.schema().find_field(field.source_id) for field in table.spec().fields]
+    values = [_to_partition_representation(f.field_type, value) for f, value in zip(sources, partition, strict=True)]
+    pairs = list(zip(sources, values, strict=True)) if options.pop("metrics", False) else []
+    bounds = {field.field_id: to_bytes(field.field_type, value) for field, value in pairs if value is not None}
+    with (
+        table.io.new_output(path).create() as stream,
+        pq.ParquetWriter(stream, rows.schema, store_schema=False, **options) as writer,
+    ):
+        writer.write_table(rows)
+        if hint is not None:
+            writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(hint.serialize())})
+    file = DataFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=path,
+        file_format=FileFormat.PARQUET,
+        partition=Record(*values),
+        record_count=len(rows),
+        file_size_in_bytes=len(table.io.new_input(path)),
+        null_value_counts={field.field_id: len(rows) if value is None else 0 for field, value in pairs},
+        lower_bounds=bounds,
+        upper_bounds=bounds,
+    )
+    file.spec_id = table.spec().spec_id
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(file)
+
+
+def with_ids(table: Table, rows: list[dict[str, Any]], *columns: str) -> pa.Table:
+    """Those columns of the rows, with their field IDs."""
+    schema = table.schema().as_arrow()
+    return pa.Table.from_pylist(rows, pa.schema([schema.field(name) for name in columns or schema.names]))
+
+
+def hive_types(lake: Lake, name: str) -> Table:
+    """Partitioned by a column of every type, which no file stores. Only some files have metrics."""
+    start = dt.datetime(1969, 12, 31, 12)
+    columns: dict[str, tuple[pa.DataType, Callable[[int], Any]]] = {
+        "flag": (pa.bool_(), lambda i: i > 0),
+        "small": (pa.int32(), int),
+        "big": (pa.int64(), lambda i: i << 40),
+        "single": (pa.float32(), lambda i: i / 2),
+        "wide": (pa.float64(), lambda i: float("nan") if i == 2 else i / 2),
+        "price": (pa.decimal128(9, 2), lambda i: Decimal(f"{i}.25")),
+        "day": (pa.date32(), lambda i: start.date() + dt.timedelta(days=i)),
+        "clock": (pa.time64("us"), lambda i: dt.time(12 + i)),
+        "wall": (pa.timestamp("us"), lambda i: start + dt.timedelta(days=i)),
+        "instant": (pa.timestamp("us", "UTC"), lambda i: start.replace(tzinfo=dt.UTC) + dt.timedelta(days=i)),
+        "text": (pa.string(), lambda i: f"é/{i}"),
+        "blob": (pa.binary(), lambda i: bytes([128 + i])),
+        "code": (pa.binary(2), lambda i: bytes([128 + i, 0])),
+        "key": (pa.uuid(), lambda i: uuid.UUID(int=100 + i).bytes),
+    }
+    schema = pa.schema([("id", pa.int64()), *((column, kind) for column, (kind, _) in columns.items())])
+    table = lake.create(name, schema)
+    written: list[dict[str, Any]] = []
+    with table.update_spec() as spec:
+        for column in columns:
+            spec.add_identity(column)
+    for i, metrics in [(-1, True), (1, True), (None, True), (2, False), (None, False)]:
+        values = {column: None if i is None else make(i) for column, (_, make) in columns.items()}
+        rows = [{"id": len(written) + at, **values} for at in range(2)]
+        append_file(table, with_ids(table, rows, "id"), *values.values(), metrics=metrics)
+        written += rows
+    lake.expected[name] = pa.Table.from_pylist(written, schema)
+    return table
+
+
+def hive_evolved(lake: Lake, name: str) -> Table:
+    """Specs that come and go, a struct field as a partition, and files that belie their partition."""
+    point = pa.struct([("x", pa.int64()), ("y", pa.int64())])
+    table = lake.create(name, pa.schema([("id", pa.int64()), ("k", pa.int32()), ("point", point)]))
+    written: list[dict[str, Any]] = []
+
+    def add(ks: list[int | None], at: Any, columns: list[str], *partition: Any, metrics: bool = False) -> None:
+        rows = [{"id": len(written) + i, "k": k, "point": at} for i, k in enumerate(ks)]
+        stored = with_ids(table, rows, "id", *(column.removesuffix(".y") for column in columns))
+        if "point.y" in columns:
+            field = stored.schema.field("point")
+            only_y = field.with_type(pa.struct([field.type.field("y")]))
+            stored = pa.Table.from_pylist(rows, stored.schema.set(len(columns), only_y))
+        append_file(table, stored, *partition, metrics=metrics)
+        written.extend(rows)
+
+    add([1, 2], {"x": 1, "y": 1}, ["k", "point"])
+    add([None], None, [])
+    table.update_spec().add_identity("k").commit()
+    add([3, 3], None, [], 3, metrics=True)
+    add([4], None, [], 4)
+    # As PyIceberg's add_files records a file with a NULL, and one without statistics.
+    add([5, None], None, ["k"], 5)
+    add([6], None, ["k"], None)
+    table.update_spec().remove_field("k").commit()
+    table.update_spec().add_identity("point.x").commit()
+    add([7], {"x": 70, "y": 71}, ["k", "point.y"], 70, metrics=True)
+    add([None], {"x": 80, "y": None}, [], 80)
+    table.update_schema().update_column("k", LongType()).commit()
+    lake.expected[name] = with_ids(table, written)
+    return table
+
+
+def partial_ids(lake: Lake, name: str) -> Table:
+    """At each depth, one field of the file has an ID and its sibling has none."""
+    point = pa.struct([("x", pa.int64()), ("y", pa.int64())])
+    nested = [("point", point), ("path", pa.list_(point)), ("places", pa.map_(pa.string(), point))]
+    table = lake.create(name, pa.schema([("id", pa.int64()), ("y", pa.int64()), *nested]))
+    mapping = table.schema().name_mapping.model_dump_json()
+    table.transaction().set_properties({"schema.name-mapping.default": mapping}).commit_transaction()
+
+    def strip(field: pa.Field) -> pa.Field:
+        kind = field.type
+        if pa.types.is_struct(kind):
+            kind = pa.struct(map(strip, kind))
+        elif pa.types.is_map(kind):
+            kind = pa.map_(kind.key_field, strip(kind.item_field))
+        elif pa.types.is_nested(kind):
+            kind = pa.list_(strip(kind.value_field))
+        return pa.field(field.name, kind, metadata=None if field.name in ("y", "path") else field.metadata)
+
+    def rows(y: str) -> list[dict[str, Any]]:
+        points = [{"x": i, y: 10 + i} for i in range(3)]
+        return [{"id": at["x"], y: at[y], "point": at, "path": [at], "places": [("home", at)]} for at in points]
+
+    append_file(table, pa.Table.from_pylist(rows("y"), pa.schema(map(strip, table.schema().as_arrow()))))
+    for column in ["y", "point.y", "path.element.y", "places.value.y"]:
+        table.update_schema().rename_column(column, "north").commit()
+    lake.expected[name] = with_ids(table, rows("north"))
+    return table
+
+
+def hint_without_ids(lake: Lake, name: str) -> Table:
+    """The Parquet schema has IDs, and the Arrow schema stored beside it has none."""
+    pair = [("a", pa.int64()), ("b", pa.int64())]
+    schema = pa.schema([*pair, ("s", pa.struct(pair)), ("l", pa.list_(pa.struct(pair)))])
+    table = lake.create(name, schema)
+    append_file(table, with_ids(table, [{"a": 1, "b": 2, "s": {"a": 3, "b": 4}, "l": [{"a": 5, "b": 6}]}]), hint=schema)
+    for old, new in [("a", "c"), ("s.a", "c"), ("l.element.a", "c"), ("b", "a"), ("s.b", "a")]:
+        table.update_schema().rename_column(old, new).commit()
+    lake.expected[name] = with_ids(table, [{"c": 1, "a": 2, "s": {"c": 3, "a": 4}, "l": [{"c": 5, "b": 6}]}])
+    return table
+
+
+def timestamps(lake: Lake, name: str, unit: str, years: list[int], **options: Any) -> Table:
+    """Timestamps that are not stored as microseconds. One column is then renamed."""
+
+    def schema(unit: str) -> pa.Schema:
+        wall, instant = pa.timestamp(unit), pa.timestamp(unit, "UTC")
+        kinds = {"wall": wall, "instant": instant, "old": wall}
+        return pa.schema(
+            pa.field(n, kind, metadata={"PARQUET:field_id": str(i)}) for i, (n, kind) in enumerate(kinds.items(), 1)
+        )
+
+    table = lake.create(name, schema("us"))
+    moments = [dt.datetime(year, 12, 31, 23, 59, 59) for year in years]
+    append_file(table, pa.table([moments] * 3, schema=schema(unit)), **options)
+    table.update_schema().rename_column("old", "renamed").commit()
+    lake.expected[name] = pa.table([moments] * 3, schema=table.schema().as_arrow())
+    return table
+
+
 TABLES: dict[str, Callable[[Lake, str], Table]] = {
     "events": partial(appends, count=5),
     "empty": partial(appends, count=0),
@@ -237,6 +405,10 @@ TABLES: dict[str, Callable[[Lake, str], Table]] = {
     "uncompressed": partial(appends, properties={"write.avro.compression-codec": "null"}),
     "zstd": partial(appends, properties={"write.avro.compression-codec": "zstd"}),
     "bzip2": partial(appends, properties={"write.avro.compression-codec": "bzip2"}),
+    "int96": partial(timestamps, unit="us", years=[1, 2024, 9999], use_deprecated_int96_timestamps=True),
+    "millis": partial(timestamps, unit="ms", years=[1, 2024, 9999]),
+    "nanos": partial(timestamps, unit="ns", years=[1900, 2024]),
+    **{build.__name__: build for build in (hive_types, hive_evolved, partial_ids, hint_without_ids)},
     **{build.__name__: build for build in (history, partitioned, renamed, imported, dotted, with_deletes, types)},
 }
 
@@ -246,6 +418,8 @@ def main() -> None:
     parser.add_argument("out", type=Path, metavar="OUT_DIR")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"default: all of {', '.join(TABLES)}")
     parser.add_argument("--bucket", metavar="NAME", help="record s3:// locations")
+    parser.add_argument("--catalog", default="local", metavar="NAME", help="another catalog in the same file")
+    parser.add_argument("--adopt", nargs="+", metavar="FILE", help="write db.adopter, which imports these files")
     parser.add_argument("--append", metavar="TABLE", help="commit ten more rows to a table that exists")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -253,7 +427,10 @@ def main() -> None:
 
     out = args.out.resolve()
     (out / "expected").mkdir(parents=True, exist_ok=True)
-    lake = Lake(out, args.bucket)
+    lake = Lake(out, args.bucket, args.catalog)
+    if args.adopt:
+        lake.create("adopter", events(0).schema).add_files(args.adopt)
+        return
     if args.append:
         lake.catalog.load_table(f"db.{args.append}").append(events(100))
         return
@@ -264,7 +441,8 @@ def main() -> None:
             *(entry.metadata_file for entry in table.metadata.metadata_log),
             table.metadata_location,
         ]
-        pq.write_table(table.scan().to_arrow(), out / "expected" / f"{name}.parquet")
+        rows = lake.expected[name] if name in lake.expected else table.scan().to_arrow()
+        pq.write_table(rows, out / "expected" / f"{name}.parquet")
     (out / "tables.json").write_text(json.dumps(metadata_files, indent=1))
 
 

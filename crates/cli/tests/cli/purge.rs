@@ -154,14 +154,61 @@ fn says_which_files_it_keeps_and_why() {
     let outside = lake.folder.join("warehouse/db/dotted_source.parquet");
     let listed = format!("file://{}", outside.display());
 
-    expect(lake.purge(&["db.no_gc", "-y"]), 0, &["Kept 2 files", "gc.enabled=false"]);
+    expect(lake.purge(&["db.no_gc", "-y"]), 1, &["refusing", "gc.enabled=false"]);
     expect(lake.purge(&["db.dotted", "-y"]), 0, &["outside the table's location", &listed]);
     expect(lake.purge(&["db.imported", "-y", "--delete-outside-location"]), 0, &[]);
 
     let mut left = lake.files();
     assert!(left.remove(&outside));
-    assert_eq!(left, files_under(&lake.folder.join("warehouse/db/no_gc/data")));
-    assert_eq!(left.len(), 2);
+    assert_eq!(left, files_under(&lake.folder.join("warehouse/db/no_gc")));
+    assert_eq!(left.len(), 9);
+}
+
+fn data_files(lake: &Lake) -> Vec<PathBuf> {
+    files_under(&lake.folder.join("warehouse/db/events/data")).into_iter().collect()
+}
+
+#[test]
+fn checks_every_catalog_in_the_file() {
+    let lake = Lake::with(&["events"]);
+    let shared = data_files(&lake).remove(0);
+    lake.pyiceberg(&["--catalog=other", "--adopt", shared.to_str().unwrap()]);
+    let args = ["db.events", "--catalog-name=local"];
+    let purge = |more: &[&str]| lake.purge(&[&args[..], more].concat());
+
+    expect(purge(&["--dry-run", "--skip-other-manifests"]), 0, &["total 21 "]);
+    expect(purge(&["-y"]), 0, &["manifests of 1 other table", "Kept 1 file", "another table"]);
+    assert_eq!(data_files(&lake), [shared]);
+
+    lake.pyiceberg(&["events"]);
+    lake.pyiceberg(&["--catalog=other", "events"]);
+    expect(purge(&["-y"]), 1, &["db.events of catalog other", "overlaps"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn sees_through_symbolic_links() {
+    use std::os::unix::fs::symlink;
+
+    // Another table reaches one file through a link to it, and one through a link to its folder.
+    let lake = Lake::with(&["events"]);
+    let data = data_files(&lake);
+    let (link, alias) = (lake.folder.join("link.parquet"), lake.folder.join("alias"));
+    symlink(&data[0], &link).unwrap();
+    symlink(data[1].parent().unwrap(), &alias).unwrap();
+    let aliased = alias.join(data[1].file_name().unwrap());
+    lake.pyiceberg(&["--adopt", link.to_str().unwrap(), aliased.to_str().unwrap()]);
+    expect(lake.purge(&["db.events", "-y"]), 0, &["Kept 2 files"]);
+    assert_eq!(data_files(&lake), data[..2]);
+
+    // The table's data folder leads out of its location. A link above the location is harmless.
+    let lake = Lake::with(&["events"]);
+    for (from, to) in [("warehouse/db/events/data", "elsewhere"), ("warehouse", "moved")] {
+        fs::rename(lake.folder.join(from), lake.folder.join(to)).unwrap();
+        symlink(lake.folder.join(to), lake.folder.join(from)).unwrap();
+    }
+    expect(lake.purge(&["db.events", "-y"]), 0, &["Kept 5 files", "symbolic link", "total 16 "]);
+    assert_eq!(files_under(&lake.folder.join("elsewhere")).len(), 5);
 }
 
 #[test]
@@ -347,4 +394,79 @@ fn deletes_from_s3_in_bulk() {
     expect(purge_as("the-key"), 0, &["total 21 "]);
     assert_eq!(files_under(&lake.folder.join("lake")), BTreeSet::new());
     assert_eq!(bulk_deletes.load(Ordering::Relaxed), 5);
+}
+
+/// A REST catalog whose one table has names that need escaping, and keys for two prefixes.
+#[test]
+fn follows_a_rest_catalogs_names_and_storage_settings() {
+    const NAMESPACE: (&str, &str) = ("a b/c+d", "a%20b%2Fc%2Bd");
+    const TABLE: (&str, &str) = ("t%41?x#y/z", "t%2541%3Fx%23y%2Fz");
+    let lake = Lake::with(&["events", "--bucket=lake"]);
+    let files = files_under(&lake.folder.join("lake"));
+    let current = files.iter().rfind(|f| f.extension().unwrap() == "json").unwrap();
+    let metadata: Value = serde_json::from_slice(&fs::read(current).unwrap()).unwrap();
+    let location = format!("s3://{}", current.strip_prefix(&lake.folder).unwrap().display());
+
+    let root = lake.folder.clone();
+    let endpoint = listen(move |request, head, body| {
+        let is_data = String::from_utf8_lossy(body).contains("/data/");
+        let key = if is_data { "Credential=data-key/" } else { "Credential=table-key/" };
+        match head.iter().any(|header| header.contains(key)) {
+            true => s3(&root, request, &["Credential=the-key/".into()], body),
+            false => (403, Vec::new()),
+        }
+    });
+    let credentials = [("", "table-key"), ("/data", "data-key")].map(|(folder, key)| {
+        let config = json!({"s3.access-key-id": key, "s3.secret-access-key": "secret"});
+        json!({"prefix": format!("s3://lake/warehouse/db/events{folder}"), "config": config})
+    });
+    let loaded = json!({
+        "metadata-location": location,
+        "metadata": metadata,
+        "config": {"s3.endpoint": endpoint, "s3.region": "us-east-1"},
+        "storage-credentials": credentials,
+    });
+    let name = Arc::new(Mutex::new(Some(TABLE.0.to_owned())));
+    let served = Arc::clone(&name);
+    let uri = listen(move |request, head, body| {
+        let mut name = served.lock().unwrap();
+        let tables = format!("/v1/p/namespaces/{}/tables", NAMESPACE.1);
+        let table = format!("{tables}/{}", name.as_ref().unwrap().replace(TABLE.0, TABLE.1));
+        let has = |header: &str| head.iter().any(|own| own == header);
+        let response = match request.split_once(' ').unwrap() {
+            ("POST", "/v1/oauth/tokens") => json!({"access_token": "t", "token_type": "bearer"}),
+            _ if !has("authorization: Bearer t") || !has("x-realm: r") => return (401, Vec::new()),
+            ("GET", "/v1/config") => json!({"defaults": {}, "overrides": {"prefix": "p"}}),
+            ("GET", "/v1/p/namespaces") => json!({"namespaces": [[NAMESPACE.0]]}),
+            ("GET", "/v1/p/namespaces?parent=a+b%2Fc%2Bd") => json!({"namespaces": []}),
+            ("GET", path) if path == tables => {
+                json!({"identifiers": [{"namespace": [NAMESPACE.0], "name": *name}]})
+            }
+            ("GET", path) if path == table => loaded.clone(),
+            ("DELETE", path) if path == table => json!(name.take()),
+            ("POST", "/v1/p/tables/rename") => {
+                let rename: Value = serde_json::from_slice(body).unwrap();
+                assert_eq!(rename["source"]["name"].as_str(), name.as_deref());
+                json!(name.replace(rename["destination"]["name"].as_str().unwrap().into()))
+            }
+            _ => return (400, Vec::new()),
+        };
+        (200, response.to_string().into())
+    });
+    let purge_with = |property: &str| {
+        let mut command = purge(&uri, &[&format!("{}.{}", NAMESPACE.0, TABLE.0), "--yes"]);
+        for property in ["credential=id:secret", "header.x-realm=r", property] {
+            command.args(["--property", property]);
+        }
+        command.env("AWS_ENDPOINT", &endpoint).env("AWS_REGION", "us-east-1");
+        command.env("AWS_ACCESS_KEY_ID", "ambient").env("AWS_SECRET_ACCESS_KEY", "secret");
+        command
+    };
+
+    expect(purge_with("s3.delete-enabled=false"), 1, &["s3.delete-enabled=false"]);
+    assert_eq!(files_under(&lake.folder.join("lake")), files);
+
+    expect(purge_with("s3.delete-enabled=true"), 0, &["total 21 "]);
+    assert_eq!(files_under(&lake.folder.join("lake")), BTreeSet::new());
+    assert_eq!(*name.lock().unwrap(), None);
 }

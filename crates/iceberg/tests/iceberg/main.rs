@@ -5,4 +5,5 @@ mod purge;
 mod purge_interrupted;
 mod purge_sharing;
 mod scan;
+mod scan_foreign_files;
 mod support;

@@ -258,8 +258,34 @@ async fn gzipped_metadata_and_a_circular_log_are_followed() {
 }
 
 #[tokio::test]
-async fn gc_disabled_keeps_data_files() {
+async fn gc_disabled_is_refused() {
     let lake = Lake::with(&["no_gc"]).await;
+
+    let purge = lake.purge("no_gc").delete_outside_location(true).skip_unreadable(true);
+
+    assert!(matches!(purge.run().await, Err(Error::GcDisabled { .. })));
+    lake.assert_nothing_deleted();
+    assert_eq!(lake.tables().await, ["no_gc"]);
+}
+
+#[tokio::test]
+async fn disabled_deletes_are_refused() {
+    let lake = Lake::with(&["events"]).await;
+    lake.edit_metadata(latest("events"), |metadata| {
+        metadata["properties"]["s3.delete-enabled"] = "False".into();
+    })
+    .await;
+
+    assert!(matches!(lake.purge("events").run().await, Err(Error::DeletesDisabled { .. })));
+    lake.assert_nothing_deleted();
+    assert_eq!(lake.tables().await, ["events"]);
+}
+
+#[tokio::test]
+async fn a_purge_that_has_begun_with_gc_disabled_keeps_data_files() {
+    let lake = Lake::with(&[]).await;
+    lake.load_files("no_gc").await;
+    lake.register("no_gc__fastscan_purging", latest("no_gc")).await;
     let data = lake.files_where(is_data).await;
 
     let purge = lake.purge("no_gc").delete_outside_location(true);

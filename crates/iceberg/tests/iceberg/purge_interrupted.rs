@@ -31,8 +31,9 @@ async fn a_commit_that_disables_gc_is_honoured() {
 
     lake.register("no_gc", latest("no_gc")).await;
 
-    assert_eq!(purge.execute(plan).await.unwrap().kept.len(), 2);
-    assert_eq!(lake.files_where(is_data).await.len(), 2);
+    assert!(matches!(purge.execute(plan).await, Err(Error::GcDisabled { .. })));
+    lake.assert_nothing_deleted();
+    assert_eq!(lake.tables().await, ["no_gc"]);
 }
 
 #[tokio::test]

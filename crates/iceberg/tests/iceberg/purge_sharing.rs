@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use datafusion_fastscan_iceberg::{Error, KeepReason};
+use datafusion_fastscan_iceberg::{Error, KeepReason, Progress};
 use iceberg::{Catalog, NamespaceIdent};
+use parking_lot::Mutex;
 
 use crate::support::*;
 
@@ -240,4 +241,79 @@ async fn sharing_that_begins_after_planning_is_caught() {
     );
     lake.assert_nothing_deleted();
     assert_eq!(lake.tables().await, ["events", "twin"]);
+}
+
+/// Makes `v1` name one data file of `events`, and returns that file.
+async fn adopt(lake: &Lake) -> String {
+    let file = lake.files_where(|file| file.contains("/events/") && is_data(file)).await.remove(0);
+    let manifests = lake.files_where(|file| file.contains("/v1/") && is_manifest(file)).await;
+    let path = file.replace("s3:", "s3a:");
+    lake.edit_avro(&manifests[0], |entry| entry["file_path"] = path.as_str().into()).await;
+    file
+}
+
+#[tokio::test]
+async fn files_that_another_tables_manifests_name_are_kept() {
+    for skip in [false, true] {
+        let lake = Lake::with(&["events", "v1"]).await;
+        let adopted = adopt(&lake).await;
+        let progress = Mutex::new(Vec::new());
+        let purge = lake.purge("events").skip_other_manifests(skip);
+
+        let report = purge.on_progress(|p| progress.lock().push(p)).run().await.unwrap();
+
+        let left = lake.files_where(|file| file.contains("/events/")).await;
+        assert_eq!(left, if skip { vec![] } else { vec![adopted] });
+        assert!(report.kept.iter().all(|file| file.keep_reason() == Some(KeepReason::OtherTable)));
+        let finished = Progress::OtherTables { done: 1, total: 1, read: 4 };
+        assert_eq!(progress.lock().contains(&finished), !skip);
+        // The second check does not read an unchanged table again.
+        let reads = lake.store.take_reads();
+        let theirs = reads.iter().filter(|file| file.contains("/v1/") && file.ends_with(".avro"));
+        assert_eq!(theirs.count(), if skip { 0 } else { 4 });
+    }
+}
+
+#[tokio::test]
+async fn files_that_are_adopted_after_planning_are_kept() {
+    let lake = Lake::with(&["events"]).await;
+    let purge = lake.purge("events");
+    let plan = purge.plan().await.unwrap();
+    lake.load_files("v1").await;
+    let adopted = adopt(&lake).await;
+    lake.register("v1", latest("v1")).await;
+
+    assert_eq!(purge.execute(plan).await.unwrap().kept.len(), 1);
+
+    assert_eq!(lake.files_where(|file| file.contains("/events/")).await, [adopted]);
+}
+
+#[tokio::test]
+async fn a_clone_keeps_its_manifests_too() {
+    let lake = Lake::with(&["events"]).await;
+    let clone = format!("{}/metadata/0.metadata.json", location_of("clone"));
+    lake.put(&clone, lake.get(&fixtures().versions["events"][2]).await).await;
+    lake.edit_metadata(&clone, |metadata| {
+        metadata["location"] = location_of("clone").into();
+        metadata["table-uuid"] = "00000000-0000-0000-0000-000000000001".into();
+        metadata["metadata-log"] = serde_json::json!([]);
+    })
+    .await;
+    lake.register("clone", &clone).await;
+
+    assert!(lake.purge("events").run().await.unwrap().is_complete());
+
+    for is_kind in [is_data, is_manifest, is_manifest_list] {
+        assert_eq!(lake.files_where(is_kind).await.len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn another_tables_unreadable_manifest_stops_the_purge() {
+    let lake = Lake::with(&["events", "v1"]).await;
+    let manifests = lake.files_where(|file| file.contains("/v1/") && is_manifest(file)).await;
+    lake.put(&manifests[0], "damaged").await;
+
+    assert_mentions(lake.purge("events").run().await.unwrap_err(), &[&manifests[0], "db.v1"]);
+    lake.assert_nothing_deleted();
 }

@@ -19,13 +19,13 @@ use serde_json::json;
 use crate::support::*;
 
 #[derive(Debug, Clone, Copy)]
-enum Setup {
+pub enum Setup {
     Alone,
     AloneWithPushdown,
     WithOtherPlugins,
 }
 
-const SETUPS: [Setup; 3] = [Setup::Alone, Setup::AloneWithPushdown, Setup::WithOtherPlugins];
+pub const SETUPS: [Setup; 3] = [Setup::Alone, Setup::AloneWithPushdown, Setup::WithOtherPlugins];
 
 fn session(lake: &Lake, setup: Setup) -> SessionContext {
     let pushdown = matches!(setup, Setup::AloneWithPushdown);
@@ -41,7 +41,7 @@ fn session(lake: &Lake, setup: Setup) -> SessionContext {
     context
 }
 
-async fn open(lake: &Lake, metadata_file: &str, setup: Setup) -> Result<SessionContext> {
+pub async fn open(lake: &Lake, metadata_file: &str, setup: Setup) -> Result<SessionContext> {
     let context = session(lake, setup);
     let create = format!("CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION '{metadata_file}'");
     context.sql(&create).await?;
@@ -62,7 +62,7 @@ fn reference(table: &str) -> SessionContext {
 }
 
 /// Sorted rows, with NULL told from an empty string.
-async fn rows(context: &SessionContext, query: &str) -> Result<Vec<String>> {
+pub async fn rows(context: &SessionContext, query: &str) -> Result<Vec<String>> {
     let row = |batch: &RecordBatch, at| {
         let values = batch.columns().iter().map(|column| match column.is_null(at) {
             true => "NULL".into(),
@@ -77,7 +77,7 @@ async fn rows(context: &SessionContext, query: &str) -> Result<Vec<String>> {
     Ok(rows)
 }
 
-async fn assert_matches_pyiceberg(table: &str, queries: &[String]) {
+pub async fn assert_matches_pyiceberg(table: &str, queries: &[String]) {
     let (lake, reference) = (Lake::with(&[table]).await, reference(table));
     for setup in SETUPS {
         let context = open(&lake, latest(table), setup).await.unwrap();
@@ -89,12 +89,17 @@ async fn assert_matches_pyiceberg(table: &str, queries: &[String]) {
     }
 }
 
-fn filtered(filters: &[&str]) -> Vec<String> {
+pub fn filtered(filters: &[&str]) -> Vec<String> {
     filters.iter().map(|filter| format!("SELECT * FROM t WHERE {filter}")).collect()
 }
 
 /// Runs `query` on a fresh session. Returns its rows and how many data files it opened.
-async fn files_opened(lake: &Lake, table: &str, setup: Setup, query: &str) -> (Vec<String>, usize) {
+pub async fn files_opened(
+    lake: &Lake,
+    table: &str,
+    setup: Setup,
+    query: &str,
+) -> (Vec<String>, usize) {
     lake.store.take_reads();
     let context = open(lake, latest(table), setup).await.unwrap();
     let rows = rows(&context, query).await.unwrap();
@@ -302,6 +307,22 @@ async fn what_cannot_be_read_in_full_is_refused() {
         latest("events")
     );
     assert_mentions(session(&lake, Setup::Alone).sql(&create).await.unwrap_err(), &["columns"]);
+}
+
+#[tokio::test]
+async fn a_manifest_list_cut_between_two_blocks_is_refused() {
+    let lake = Lake::with(&["events"]).await;
+    let table = lake.catalog.load_table(&ident("events")).await.unwrap();
+    let list = table.metadata().current_snapshot().unwrap().manifest_list();
+    let bytes = lake.get(list).await;
+    let (rest, sync) = bytes.split_at(bytes.len() - 16);
+    let end = rest.windows(16).rposition(|window| window == sync).unwrap() + 16;
+    lake.put(list, bytes.slice(..end)).await;
+
+    let error = open(&lake, latest("events"), Setup::Alone).await.err().unwrap();
+
+    assert_mentions(error, &[list, "4 of its snapshot's 5 data files"]);
+    assert_mentions(lake.purge("events").run().await.unwrap_err(), &[list, "cut short"]);
 }
 
 #[tokio::test]
