@@ -1,6 +1,5 @@
 //! `fastscan purge`: drops an Iceberg table and deletes its files.
 
-mod copy;
 mod stores;
 mod summary;
 
@@ -75,7 +74,7 @@ pub async fn run(
     );
     let catalog = opening.await.map_err(with_hint)?;
     let bar = ProgressBar::hidden().with_style(ProgressStyle::with_template("{msg} {wide_bar}")?);
-    let mut purge = catalog
+    let purge = catalog
         .purge(args.table.clone())
         .skip_other_manifests(args.skip_other_manifests)
         .skip_unreadable(args.skip_unreadable)
@@ -83,15 +82,13 @@ pub async fn run(
         .on_progress(|progress| show_progress(&bar, progress));
 
     let plan = loop {
-        let mut plan = with_bar(&bar, purge.plan()).await?;
-        if let Some(twin) = catalog.file().and_then(|file| copy::copy_of(file, &plan)) {
+        let plan = with_bar(&bar, purge.plan()).await?;
+        if let Some(twin) = plan.copied_metadata_file() {
             writeln!(
                 io::stderr(),
                 "This catalog looks like a copy: {} is beside it, yet it points to the original.",
                 twin.display()
             )?;
-            purge = purge.treat_as_copy(true);
-            plan = with_bar(&bar, purge.plan()).await?;
         }
         summary::plan(&mut io::stdout().lock(), &args, &plan)?;
         if args.dry_run {

@@ -6,7 +6,6 @@ mod sqlite;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
 
 use iceberg::{Catalog, TableIdent};
 
@@ -62,19 +61,13 @@ impl CatalogConnection {
         }
     }
 
-    /// The SQLite file, if the catalog is in one.
-    pub fn file(&self) -> Option<&Path> {
-        match &self.backend {
-            Backend::Sqlite(file) => Some(&file.path),
-            Backend::Rest(_) => None,
-        }
-    }
-
-    /// Prepares to purge `table`. The purge also checks the other catalogs in a SQLite file.
+    /// Prepares to purge `table`. With a SQLite file, the purge also checks the other catalogs in
+    /// it, and whether it is a copy.
     pub fn purge(&self, table: TableIdent) -> Purge<'_> {
         let mut purge = Purge::new(self.catalog(), table, self.stores.clone());
         if let Backend::Sqlite(file) = &self.backend {
-            purge = purge.with_namespaces(file.chosen.namespaces.clone());
+            purge =
+                purge.with_catalog_file(&file.path).with_namespaces(file.chosen.namespaces.clone());
             for NamedCatalog { name, catalog, namespaces } in &file.others {
                 purge = purge.with_other_catalog(name, catalog, Some(namespaces.clone()));
             }

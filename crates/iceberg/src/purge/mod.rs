@@ -10,6 +10,7 @@
 //! ```
 
 mod catalog_entry;
+mod copy;
 mod delete;
 mod footprint;
 mod in_use;
@@ -21,6 +22,7 @@ mod plan;
 mod walk;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use iceberg::table::Table;
 use iceberg::{Catalog, NamespaceIdent, TableIdent};
@@ -48,6 +50,7 @@ pub struct Purge<'a> {
     skip_unreadable: bool,
     delete_outside_location: bool,
     is_copy: bool,
+    catalog_file: Option<PathBuf>,
     skip_other_manifests: bool,
     /// The table's own comes first.
     catalogs: Vec<CatalogListing<'a>>,
@@ -63,6 +66,7 @@ impl<'a> Purge<'a> {
             skip_unreadable: false,
             delete_outside_location: false,
             is_copy: false,
+            catalog_file: None,
             skip_other_manifests: false,
             catalogs: vec![CatalogListing { catalog, name: None, known_namespaces: None }],
             on_progress: Box::new(|_| {}),
@@ -92,6 +96,13 @@ impl<'a> Purge<'a> {
     /// Says that the catalog is a copy of another, so the files belong to the original.
     pub fn treat_as_copy(mut self, is_copy: bool) -> Self {
         self.is_copy = is_copy;
+        self
+    }
+
+    /// Says which local file holds the catalog, so that the purge can tell for itself whether the
+    /// catalog was copied together with its warehouse.
+    pub fn with_catalog_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.catalog_file = Some(file.into());
         self
     }
 
@@ -140,6 +151,7 @@ impl<'a> Purge<'a> {
                     "the last metadata file",
                     format!("taken to be deleted by the earlier run ({error})"),
                 )],
+                copied_metadata_file: None,
                 has_successor: found.has_successor,
             }),
             Err(error) => Err(error),
@@ -250,7 +262,8 @@ impl<'a> Purge<'a> {
         let stores = self.stores.of(table);
         let walk = self.walk(table, is_intact, &stores).await?;
         let (files, mut problems) = (walk.files, walk.problems);
-        let mut files = ownership.mark(files).await;
+        let (mut files, copied_metadata_file) =
+            ownership.mark(files, self.catalog_file.clone()).await;
         if forbids_deletes(table, &stores, &files) {
             return Err(Error::DeletesDisabled { table: self.entry.table.to_string() });
         }
@@ -274,6 +287,7 @@ impl<'a> Purge<'a> {
                 other_tables,
             }),
             files,
+            copied_metadata_file,
             has_successor: found.has_successor,
         })
     }

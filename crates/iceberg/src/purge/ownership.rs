@@ -1,9 +1,11 @@
 //! Decides which of the files that a table refers to are its own to delete.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use iceberg::table::Table;
 
+use super::copy::find_copied_metadata;
 use super::links::Links;
 use super::plan::{FileKind, KeepReason, TableFile};
 use crate::error::{Error, Result};
@@ -12,7 +14,7 @@ use crate::stores::Files;
 
 pub(super) struct Ownership {
     location: Location,
-    pub is_copy: bool,
+    is_copy: bool,
     pub gc_enabled: bool,
     delete_outside: bool,
 }
@@ -44,15 +46,22 @@ impl Ownership {
         Ok(Self { location, is_copy: is_known_copy || !is_in_place, gc_enabled, delete_outside })
     }
 
-    /// Finds what deleting each file would remove, and marks the files to keep.
-    pub async fn mark(self, mut files: Vec<TableFile>) -> Vec<TableFile> {
+    /// Finds what deleting each file would remove, and marks the files to keep. Also returns the
+    /// file that shows `catalog_file` to be a copy, if there is one.
+    pub async fn mark(
+        mut self,
+        mut files: Vec<TableFile>,
+        catalog_file: Option<PathBuf>,
+    ) -> (Vec<TableFile>, Option<PathBuf>) {
         Links::run(move |links| {
+            let copied = catalog_file.and_then(|catalog| find_copied_metadata(&catalog, &files));
+            self.is_copy |= copied.is_some();
             let real_location = links.target(&self.location);
             for file in &mut files {
                 file.entry = links.entry(&file.location);
                 file.keep = file.keep.or_else(|| self.keep_reason(file, &real_location));
             }
-            files
+            (files, copied)
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use iceberg::TableIdent;
 use iceberg::table::Table;
@@ -144,6 +145,7 @@ pub struct PurgePlan {
     pub(super) files: Vec<TableFile>,
     pub(super) skipped: Vec<Problem>,
     pub(super) has_successor: bool,
+    pub(super) copied_metadata_file: Option<PathBuf>,
 }
 
 /// The state of the table that a plan was made from.
@@ -194,6 +196,12 @@ impl PurgePlan {
     /// [`skip_unreadable`](super::Purge::skip_unreadable).
     pub fn skipped(&self) -> &[Problem] {
         &self.skipped
+    }
+
+    /// The duplicate of a metadata file which shows that the catalog is a copy, if
+    /// [`with_catalog_file`](super::Purge::with_catalog_file) led to one.
+    pub fn copied_metadata_file(&self) -> Option<&Path> {
+        self.copied_metadata_file.as_deref()
     }
 
     /// Whether this plan finishes a purge that an earlier run began.

@@ -1,20 +1,20 @@
-//! Tells whether a SQLite catalog is a copy of another.
+//! Tells whether a catalog's file is a copy of another.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use datafusion_fastscan_iceberg::{FileKind, PurgePlan};
+use super::plan::{FileKind, TableFile};
 
 /// Copying a folder that holds a catalog and its warehouse leaves the new catalog pointing
 /// at the old files. Returns the copy of a metadata file that gives this away.
 ///
 /// Earlier metadata files count too, since a commit through the copy writes to the original.
-pub fn copy_of(catalog_file: &Path, plan: &PurgePlan) -> Option<PathBuf> {
+pub(super) fn find_copied_metadata(catalog_file: &Path, files: &[TableFile]) -> Option<PathBuf> {
+    let catalog_file = catalog_file.canonicalize().ok()?;
     let folder = catalog_file.parent()?;
     let mut twin_folders = HashMap::new();
-    let files = plan.to_delete().chain(plan.to_keep());
-    files.filter(|file| file.kind() == FileKind::Metadata).find_map(|file| {
+    files.iter().filter(|file| file.kind() == FileKind::Metadata).find_map(|file| {
         let original = file.location().strip_prefix("file://")?;
         let (parent, name) = original.rsplit_once('/')?;
         let twins = twin_folders.entry(parent).or_insert_with(|| twins_of(parent, folder));
