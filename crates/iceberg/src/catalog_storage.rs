@@ -16,10 +16,19 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Problem;
 use crate::location::Location;
-use crate::stores::{Files, ReadError, Stores};
+use crate::read_error::ReadError;
+use crate::stores::{Files, Stores};
+
+impl Stores {
+    /// Lets a catalog of the `iceberg` crate load tables from these stores, through its
+    /// builder's `with_storage_factory`. The catalog cannot write or delete files with it.
+    pub fn storage_factory(&self) -> Arc<dyn StorageFactory> {
+        Arc::new(Factory(self.clone()))
+    }
+}
 
 #[derive(Debug)]
-pub(crate) struct Factory(pub Stores);
+struct Factory(Stores);
 
 #[typetag::serde(name = "FastscanStorageFactory")]
 impl StorageFactory for Factory {

@@ -15,6 +15,7 @@ mod location;
 pub mod manifest;
 mod metadata;
 mod purge;
+mod read_error;
 mod scan;
 mod stores;
 

@@ -4,14 +4,13 @@
 //! for each, which costs more than the work. These calls let one job do several steps.
 
 use std::fs;
-use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use object_store::local::LocalFileSystem;
 
 use crate::location::Location;
-use crate::stores::{ReadError, check_size};
+use crate::read_error::{ReadError, check_size};
 
 pub(crate) fn read(location: &Location) -> Result<Vec<u8>, ReadError> {
     let path = path_of(location)?;
@@ -31,13 +30,4 @@ pub(crate) fn delete(location: &Location) -> Result<(), ReadError> {
 fn path_of(location: &Location) -> Result<PathBuf, ReadError> {
     static STORE: LazyLock<LocalFileSystem> = LazyLock::new(LocalFileSystem::new);
     Ok(STORE.path_to_filesystem(&location.path()?)?)
-}
-
-impl From<io::Error> for ReadError {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            ErrorKind::NotFound => Self::Missing,
-            _ => Self::other(error),
-        }
-    }
 }

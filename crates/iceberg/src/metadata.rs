@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use crate::avro::{Decoded, Malformed, malformed};
 use crate::error::{Error, Result};
 use crate::manifest::Totals;
-use crate::stores::MAX_FILE_BYTES;
+use crate::read_error::MAX_FILE_BYTES;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 

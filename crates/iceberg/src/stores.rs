@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::common::runtime::SpawnedTask;
-use iceberg::io::StorageFactory;
 use iceberg::table::Table;
 use object_store::local::LocalFileSystem;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
@@ -16,15 +15,14 @@ use url::Url;
 
 use crate::avro::Decoded;
 use crate::credentials::{Properties, StorageProperties};
-use crate::error::Problem;
 use crate::local;
 use crate::location::{LOCAL_ROOT, Location};
+use crate::read_error::{ReadError, check_size};
 
 /// How many metadata files, manifest lists or manifests are in flight at once.
 pub(crate) const CONCURRENT_READS: usize = 32;
 /// Local reads rarely wait, and each further thread grows a heap of its own.
 const CONCURRENT_LOCAL_READS: usize = 8;
-pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Up to this size, decoding is too short to be worth a blocking thread.
 const MAX_INLINE_DECODE_BYTES: u64 = 256 << 10;
 
@@ -71,12 +69,6 @@ impl Stores {
         Self { open: Arc::new(open), has_local_files: false }
     }
 
-    /// Lets a catalog of the `iceberg` crate load tables from these stores, through its
-    /// builder's `with_storage_factory`. The catalog cannot write or delete files with it.
-    pub fn storage_factory(&self) -> Arc<dyn StorageFactory> {
-        Arc::new(crate::catalog_storage::Factory(self.clone()))
-    }
-
     /// The stores with the storage properties that the catalog gave for `table`.
     pub(crate) fn of(&self, table: &Table) -> Files {
         self.with_properties(table.file_io().config().props())
@@ -94,33 +86,6 @@ impl Stores {
 impl fmt::Debug for Stores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stores").finish_non_exhaustive()
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
-    #[error("it does not exist")]
-    Missing,
-    #[error("{0}")]
-    Other(String),
-}
-
-impl ReadError {
-    pub fn other(cause: impl ToString) -> Self {
-        Self::Other(cause.to_string())
-    }
-
-    pub fn at(self, location: &Location) -> Problem {
-        Problem::new(location, self)
-    }
-}
-
-impl From<object_store::Error> for ReadError {
-    fn from(error: object_store::Error) -> Self {
-        match error {
-            object_store::Error::NotFound { .. } => Self::Missing,
-            other => Self::other(other),
-        }
     }
 }
 
@@ -223,13 +188,6 @@ impl Files {
         });
         task.await.map_err(ReadError::other)?
     }
-}
-
-pub(crate) fn check_size(bytes: u64) -> Result<(), ReadError> {
-    if bytes > MAX_FILE_BYTES {
-        return Err(ReadError::other("it is larger than the limit of 1 GiB"));
-    }
-    Ok(())
 }
 
 /// Leaves out the properties, which may hold credentials.

@@ -5,7 +5,7 @@ use std::io::Read;
 use flate2::{Decompress, FlushDecompress, Status};
 use zstd::zstd_safe::DCtx;
 
-use super::{Decoded, Malformed, malformed};
+use super::error::{Decoded, Malformed, malformed};
 
 const MAX_BLOCK_BYTES: usize = 256 << 20;
 /// Snappy's densest element turns 3 bytes into 64.

@@ -1,7 +1,9 @@
 //! The object container file: a header, then blocks of records.
 
 use super::codec::Codec;
-use super::{Cursor, Decoded, Malformed, ProjectionCache, Value, malformed};
+use super::cursor::Cursor;
+use super::error::{Decoded, Malformed, malformed};
+use super::projection::{ProjectionCache, Value};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;

@@ -1,7 +1,7 @@
 //! Avro's binary encoding, with every length checked against the bytes that are there.
 
+use super::error::{Decoded, malformed};
 use super::schema::Node;
-use super::{Decoded, malformed};
 
 const CUT_SHORT: &str = "it ends in the middle of a value";
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::cursor::Cursor;
+use super::error::{Decoded, malformed};
 use super::schema::{self, Field, Node};
-use super::{Cursor, Decoded, malformed};
 
 /// A table has about one manifest schema per partition spec and writer.
 const MAX_CACHED_SCHEMAS: usize = 256;

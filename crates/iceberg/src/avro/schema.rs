@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 
-use super::{Decoded, Malformed, malformed};
+use super::error::{Decoded, Malformed, malformed};
 
 const MAX_SCHEMA_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 32;

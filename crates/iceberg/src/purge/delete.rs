@@ -13,7 +13,8 @@ use super::plan::{FileKind, OnProgress, Progress, PurgeReport, TableFile};
 use crate::error::Problem;
 use crate::local;
 use crate::location::Location;
-use crate::stores::{Files, ReadError};
+use crate::read_error::ReadError;
+use crate::stores::Files;
 
 /// The most that one S3 request takes.
 const BATCH_SIZE: usize = 1000;

@@ -11,7 +11,8 @@ use crate::error::Problem;
 use crate::location::Location;
 use crate::manifest::{ManifestReader, Totals, check_length, check_totals};
 use crate::metadata;
-use crate::stores::{CONCURRENT_READS, Files, ReadError};
+use crate::read_error::ReadError;
+use crate::stores::{CONCURRENT_READS, Files};
 
 /// What is kept of another table's metadata until its manifests are read.
 pub(super) struct OtherTable {

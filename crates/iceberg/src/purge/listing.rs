@@ -10,7 +10,7 @@ use crate::error::Problem;
 const MAX_NAMESPACE_DEPTH: usize = 32;
 
 /// A catalog whose tables may share files with the one to purge.
-pub(crate) struct CatalogListing<'a> {
+pub(super) struct CatalogListing<'a> {
     pub catalog: &'a dyn Catalog,
     /// `None` for the catalog of the table to purge.
     pub name: Option<String>,

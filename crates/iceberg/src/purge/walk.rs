@@ -21,7 +21,8 @@ use crate::error::Problem;
 use crate::location::Location;
 use crate::manifest::{ManifestReader, Totals, check_length, check_totals};
 use crate::metadata;
-use crate::stores::{Files, ReadError};
+use crate::read_error::ReadError;
+use crate::stores::Files;
 
 /// The parts of an earlier metadata file that name other files. Parsing a whole
 /// `TableMetadata` for each commit in a table's history would cost more than all the rest.
