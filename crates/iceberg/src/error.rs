@@ -3,8 +3,6 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use datafusion::error::DataFusionError;
-
 /// How many problems an error message spells out.
 const PROBLEMS_SHOWN: usize = 20;
 
@@ -106,7 +104,8 @@ impl From<Problem> for Error {
     }
 }
 
-impl From<Error> for DataFusionError {
+#[cfg(feature = "scan")]
+impl From<Error> for datafusion::error::DataFusionError {
     fn from(error: Error) -> Self {
         Self::External(Box::new(error))
     }

@@ -6,11 +6,11 @@ use std::io::{Read, Seek};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::runtime::SpawnedTask;
 use iceberg::table::Table;
 use object_store::local::LocalFileSystem;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use url::Url;
 
 use crate::avro::Decoded;
@@ -175,7 +175,8 @@ impl Files {
             return job.await.map_err(ReadError::other)?;
         }
         // Unlike a bare spawn, this stops when the caller does.
-        let task = SpawnedTask::spawn(async move {
+        let mut task = JoinSet::new();
+        task.spawn(async move {
             let bytes = files.read(&location).await?;
             let size = bytes.len() as u64;
             let decoded = if size <= MAX_INLINE_DECODE_BYTES {
@@ -186,7 +187,8 @@ impl Files {
             };
             Ok((decoded.map_err(ReadError::other)?, size))
         });
-        task.await.map_err(ReadError::other)?
+        let joined = task.join_next().await.ok_or_else(|| ReadError::other("the read was lost"))?;
+        joined.map_err(ReadError::other)?
     }
 }
 

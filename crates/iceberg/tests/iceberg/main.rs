@@ -4,6 +4,8 @@ mod manifest;
 mod purge;
 mod purge_interrupted;
 mod purge_sharing;
+#[cfg(feature = "scan")]
 mod scan;
+#[cfg(feature = "scan")]
 mod scan_foreign_files;
 mod support;
