@@ -43,7 +43,7 @@ impl Lake {
     fn pyiceberg(&self, args: &[&str]) {
         const HINT: &str = "set FASTSCAN_PYTHON to a Python with 'pyiceberg[pyarrow,sql-sqlite]'";
         let python = std::env::var("FASTSCAN_PYTHON").unwrap_or_else(|_| "python3".into());
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../ci/iceberg_fixtures.py");
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/iceberg_fixtures.py");
         let mut command = Command::new(python);
         let output = command.arg(script).arg(&self.folder).args(args).output();
         let output = output.expect(HINT);

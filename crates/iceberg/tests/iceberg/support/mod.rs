@@ -33,7 +33,7 @@ pub struct Fixtures {
 static WRITTEN: LazyLock<Result<Fixtures, String>> = LazyLock::new(|| {
     let out = TempDir::new().unwrap();
     let python = std::env::var("FASTSCAN_PYTHON").unwrap_or_else(|_| "python3".into());
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../ci/iceberg_fixtures.py");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/iceberg_fixtures.py");
     let output = Command::new(&python)
         .arg(script)
         .arg(out.path())

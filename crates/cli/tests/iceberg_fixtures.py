@@ -1,0 +1,1 @@
+../../../ci/iceberg_fixtures.py
