@@ -134,3 +134,41 @@ impl fmt::Display for Location {
         f.write_str(&self.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Location {
+        Location::parse(text).unwrap()
+    }
+
+    #[test]
+    fn spellings_of_one_place_are_equal() {
+        for text in ["/a/b", "file:/a/b", "file:///a//c/../b/", "FILE://localhost/a/./b"] {
+            assert_eq!(parse(text).as_str(), "file:///a/b");
+        }
+        assert_eq!(parse("S3A://bucket/key/"), parse("s3://bucket/key"));
+    }
+
+    #[test]
+    fn url_syntax_is_part_of_a_name() {
+        let location = parse("s3://bucket/a%20b?c#d");
+        assert_eq!(location.root(), "s3://bucket");
+        assert_eq!(location.path().unwrap().as_ref(), "a%20b?c#d");
+    }
+
+    #[test]
+    fn containment_goes_by_segment() {
+        assert!(parse("/a/t").contains(&parse("/a/t/file")));
+        assert!(!parse("/a/t").contains(&parse("/a/t2")));
+        assert!(!parse("/a/t").contains(&parse("/a/t/../u")));
+    }
+
+    #[test]
+    fn what_cannot_be_addressed_is_refused() {
+        for text in ["", "/a\nb", "s3:key", "s3://bucket/a/../b", &"a".repeat(MAX_LENGTH + 1)] {
+            assert!(Location::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -374,3 +374,29 @@ fn encoded(value: Value<'_>) -> Box<[u8]> {
         _ => Box::default(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_short_only_if_files_and_rows_both_are() {
+        let check = |files, data_files, rows, delete_files| {
+            let manifest = ManifestFile {
+                path: "/m.avro".into(),
+                length: 1,
+                partition_spec_id: 0,
+                lists_deletes: false,
+                files,
+                rows: Some(10),
+            };
+            check_totals(&[manifest], Totals { data_files, rows, delete_files }).is_ok()
+        };
+        assert!(check(Some(1), 1, Some(10), 0));
+        assert!(check(Some(1), 2, Some(10), 0));
+        assert!(check(None, 2, Some(20), 0));
+        assert!(!check(Some(1), 2, Some(20), 0));
+        assert!(!check(Some(1), 2, None, 0));
+        assert!(!check(Some(1), 1, Some(10), 1));
+    }
+}

@@ -100,3 +100,24 @@ impl<'a> Cursor<'a> {
         Ok(&before[..before.len() - self.rest.len()])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_are_zigzag_encoded() {
+        let smallest = [[0xff; 9].as_slice(), &[1]].concat();
+        for (bytes, value) in [(&[0][..], 0), (&[1], -1), (&[0x80, 1], 64), (&smallest, i64::MIN)] {
+            assert_eq!(Cursor::new(bytes).long().unwrap(), value);
+        }
+    }
+
+    #[test]
+    fn lengths_are_checked_against_the_input() {
+        assert_eq!(Cursor::new(&[4, 7, 8]).bytes().unwrap(), [7, 8]);
+        for bytes in [&[6, 7, 8][..], &[1], &[0x80]] {
+            assert!(Cursor::new(bytes).bytes().is_err());
+        }
+    }
+}
