@@ -181,7 +181,7 @@ fn checks_every_catalog_in_the_file() {
     assert_eq!(data_files(&lake), [shared]);
 
     lake.pyiceberg(&["events"]);
-    lake.pyiceberg(&["--catalog=other", "events"]);
+    lake.pyiceberg(&["events", "--catalog=other"]);
     expect(purge(&["-y"]), 1, &["db.events of catalog other", "overlaps"]);
 }
 

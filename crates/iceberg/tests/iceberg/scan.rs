@@ -315,9 +315,11 @@ async fn a_manifest_list_cut_between_two_blocks_is_refused() {
     let table = lake.catalog.load_table(&ident("events")).await.unwrap();
     let list = table.metadata().current_snapshot().unwrap().manifest_list();
     let bytes = lake.get(list).await;
-    let (rest, sync) = bytes.split_at(bytes.len() - 16);
-    let end = rest.windows(16).rposition(|window| window == sync).unwrap() + 16;
-    lake.put(list, bytes.slice(..end)).await;
+    let reader = apache_avro::Reader::new(&bytes[..]).unwrap();
+    let schema = reader.writer_schema().clone();
+    let mut writer = apache_avro::Writer::new(&schema, Vec::new());
+    writer.extend(reader.take(4).map(Result::unwrap)).unwrap();
+    lake.put(list, writer.into_inner().unwrap()).await;
 
     let error = open(&lake, latest("events"), Setup::Alone).await.err().unwrap();
 

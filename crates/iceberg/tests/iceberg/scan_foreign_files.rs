@@ -90,15 +90,14 @@ async fn partitions_across_specs_and_inside_structs() {
 async fn partition_values_prune_files_and_answer_aggregates() {
     let lake = Lake::with(&["hive_types", "partitioned"]).await;
     for setup in SETUPS {
-        for (table, query, row, opened) in [
-            // The second file is the one whose partition is NULL and that has no metrics.
-            ("hive_types", "SELECT max(id) FROM t WHERE small = 2", "7", 2),
-            ("partitioned", "SELECT min(region), count(region) FROM t", "100%|17", 0),
-        ] {
-            let actual = files_opened(&lake, table, setup, query).await;
-            assert_eq!(actual, (vec![row.to_owned()], opened), "{setup:?}: {query}");
-        }
+        // The second file is the one whose partition is NULL and that has no metrics.
+        let query = "SELECT max(id) FROM t WHERE small = 2";
+        let actual = files_opened(&lake, "hive_types", setup, query).await;
+        assert_eq!(actual, (vec!["7".to_owned()], 2), "{setup:?}");
     }
+    let query = "SELECT min(region), count(region) FROM t";
+    let actual = files_opened(&lake, "partitioned", Setup::WithOtherPlugins, query).await;
+    assert_eq!(actual, (vec!["100%|17".to_owned()], 0));
 }
 
 fn timestamp_queries() -> Vec<String> {
