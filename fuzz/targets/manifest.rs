@@ -19,6 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let entries = entries.expect("fewer fields were asked for");
     assert!(entries.iter().eq(with_metrics.iter().map(|(entry, _)| entry)));
     for (_, metrics) in &with_metrics {
+        std::hint::black_box(metrics.partition_value(1000, "day"));
         std::hint::black_box((metrics.null_count(1), metrics.nan_count(1)));
         std::hint::black_box((metrics.lower_bound(1), metrics.upper_bound(2)));
     }
