@@ -1,6 +1,6 @@
 //! The manifest reader that purging and scanning share.
 //!
-//! It is public only so that it can be fuzzed, and may change in any release.
+//! It is public only so that it can be tested and measured, and may change in any release.
 
 pub use crate::avro::Malformed;
 use crate::avro::{
