@@ -60,6 +60,17 @@ impl Location {
         Ok(Path::parse(&self.0[self.root().len()..])?)
     }
 
+    /// The path in the file system, if this is local.
+    pub fn local_path(&self) -> Option<&std::path::Path> {
+        let path = self.0.strip_prefix(LOCAL_ROOT)?;
+        Some(if path.is_empty() { "/" } else { path }.as_ref())
+    }
+
+    /// The location of an absolute path that has no `.` or `..`.
+    pub fn of_local_path(path: &std::path::Path) -> Self {
+        Self(format!("{LOCAL_ROOT}{}", path.to_string_lossy().trim_end_matches('/')).into())
+    }
+
     /// Whether `other` is this location or lies below it. `/a/t` does not contain `/a/t2`.
     pub fn contains(&self, other: &Self) -> bool {
         let rest = other.0.strip_prefix(&*self.0);
@@ -121,5 +132,43 @@ impl Borrow<str> for Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Location {
+        Location::parse(text).unwrap()
+    }
+
+    #[test]
+    fn spellings_of_one_place_are_equal() {
+        for text in ["/a/b", "file:/a/b", "file:///a//c/../b/", "FILE://localhost/a/./b"] {
+            assert_eq!(parse(text).as_str(), "file:///a/b");
+        }
+        assert_eq!(parse("S3A://bucket/key/"), parse("s3://bucket/key"));
+    }
+
+    #[test]
+    fn url_syntax_is_part_of_a_name() {
+        let location = parse("s3://bucket/a%20b?c#d");
+        assert_eq!(location.root(), "s3://bucket");
+        assert_eq!(location.path().unwrap().as_ref(), "a%20b?c#d");
+    }
+
+    #[test]
+    fn containment_goes_by_segment() {
+        assert!(parse("/a/t").contains(&parse("/a/t/file")));
+        assert!(!parse("/a/t").contains(&parse("/a/t2")));
+        assert!(!parse("/a/t").contains(&parse("/a/t/../u")));
+    }
+
+    #[test]
+    fn what_cannot_be_addressed_is_refused() {
+        for text in ["", "/a\nb", "s3:key", "s3://bucket/a/../b", &"a".repeat(MAX_LENGTH + 1)] {
+            assert!(Location::parse(text).is_err(), "{text}");
+        }
     }
 }

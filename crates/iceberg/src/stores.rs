@@ -6,27 +6,26 @@ use std::io::{Read, Seek};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::runtime::SpawnedTask;
-use iceberg::io::StorageFactory;
+use iceberg::table::Table;
 use object_store::local::LocalFileSystem;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use url::Url;
 
 use crate::avro::Decoded;
-use crate::error::Problem;
+use crate::credentials::{Properties, StorageProperties};
 use crate::local;
 use crate::location::{LOCAL_ROOT, Location};
+use crate::read_error::{ReadError, check_size};
 
 /// How many metadata files, manifest lists or manifests are in flight at once.
 pub(crate) const CONCURRENT_READS: usize = 32;
 /// Local reads rarely wait, and each further thread grows a heap of its own.
 const CONCURRENT_LOCAL_READS: usize = 8;
-pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Up to this size, decoding is too short to be worth a blocking thread.
 const MAX_INLINE_DECODE_BYTES: u64 = 256 << 10;
 
-type Properties = HashMap<String, String>;
 type Opened = Result<Arc<dyn ObjectStore>, Box<dyn std::error::Error + Send + Sync>>;
 type Open = dyn Fn(&Url, &Properties) -> Opened + Send + Sync;
 
@@ -70,17 +69,16 @@ impl Stores {
         Self { open: Arc::new(open), has_local_files: false }
     }
 
-    /// Lets a catalog of the `iceberg` crate load tables from these stores, through its
-    /// builder's `with_storage_factory`. The catalog cannot write or delete files with it.
-    pub fn storage_factory(&self) -> Arc<dyn StorageFactory> {
-        Arc::new(crate::catalog_storage::Factory(self.clone()))
+    /// The stores with the storage properties that the catalog gave for `table`.
+    pub(crate) fn of(&self, table: &Table) -> Files {
+        self.with_properties(table.file_io().config().props())
     }
 
     pub(crate) fn with_properties(&self, properties: &Properties) -> Files {
         Files(Arc::new(OpenStores {
             stores: self.clone(),
-            properties: properties.clone(),
-            by_root: Mutex::default(),
+            properties: StorageProperties::new(properties),
+            opened: Mutex::default(),
         }))
     }
 }
@@ -91,32 +89,8 @@ impl fmt::Debug for Stores {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
-    #[error("it does not exist")]
-    Missing,
-    #[error("{0}")]
-    Other(String),
-}
-
-impl ReadError {
-    pub fn other(cause: impl ToString) -> Self {
-        Self::Other(cause.to_string())
-    }
-
-    pub fn at(self, location: &Location) -> Problem {
-        Problem::new(location, self)
-    }
-}
-
-impl From<object_store::Error> for ReadError {
-    fn from(error: object_store::Error) -> Self {
-        match error {
-            object_store::Error::NotFound { .. } => Self::Missing,
-            other => Self::other(other),
-        }
-    }
-}
+/// A root, and which of the table's credentials applies.
+type StoreKey<Root> = (Root, Option<usize>);
 
 /// The stores as one table sees them, each opened once.
 #[derive(Clone)]
@@ -124,8 +98,8 @@ pub(crate) struct Files(Arc<OpenStores>);
 
 struct OpenStores {
     stores: Stores,
-    properties: Properties,
-    by_root: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    properties: StorageProperties,
+    opened: Mutex<HashMap<StoreKey<String>, Arc<dyn ObjectStore>>>,
 }
 
 impl Files {
@@ -139,20 +113,30 @@ impl Files {
         if self.is_direct(location) { CONCURRENT_LOCAL_READS } else { CONCURRENT_READS }
     }
 
+    /// The same for the locations that one store serves.
+    pub fn key<'l>(&self, location: &'l Location) -> StoreKey<&'l str> {
+        (location.root(), self.0.properties.credential_for(location))
+    }
+
+    /// The storage properties that apply to `location`.
+    pub fn properties(&self, location: &Location) -> Properties {
+        self.0.properties.for_location(location)
+    }
+
     pub fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>, ReadError> {
         if self.is_direct(location) {
             return Ok(Arc::new(LocalFileSystem::new()));
         }
-        let root = location.root();
-        let mut by_root = self.0.by_root.lock();
-        if let Some(store) = by_root.get(root) {
+        let (root, credential) = self.key(location);
+        let (key, mut opened) = ((root.to_owned(), credential), self.0.opened.lock());
+        if let Some(store) = opened.get(&key) {
             return Ok(Arc::clone(store));
         }
         let store = Url::parse(root)
             .map_err(Into::into)
-            .and_then(|url| (self.0.stores.open)(&url, &self.0.properties))
+            .and_then(|url| (self.0.stores.open)(&url, &self.properties(location)))
             .map_err(|error| ReadError::Other(format!("no store for {root}: {error}")))?;
-        by_root.insert(root.to_owned(), Arc::clone(&store));
+        opened.insert(key, Arc::clone(&store));
         Ok(store)
     }
 
@@ -191,7 +175,8 @@ impl Files {
             return job.await.map_err(ReadError::other)?;
         }
         // Unlike a bare spawn, this stops when the caller does.
-        let task = SpawnedTask::spawn(async move {
+        let mut task = JoinSet::new();
+        task.spawn(async move {
             let bytes = files.read(&location).await?;
             let size = bytes.len() as u64;
             let decoded = if size <= MAX_INLINE_DECODE_BYTES {
@@ -202,15 +187,9 @@ impl Files {
             };
             Ok((decoded.map_err(ReadError::other)?, size))
         });
-        task.await.map_err(ReadError::other)?
+        let joined = task.join_next().await.ok_or_else(|| ReadError::other("the read was lost"))?;
+        joined.map_err(ReadError::other)?
     }
-}
-
-pub(crate) fn check_size(bytes: u64) -> Result<(), ReadError> {
-    if bytes > MAX_FILE_BYTES {
-        return Err(ReadError::other("it is larger than the limit of 1 GiB"));
-    }
-    Ok(())
 }
 
 /// Leaves out the properties, which may hold credentials.
