@@ -2,7 +2,6 @@
 
 mod args;
 mod demo;
-mod folders;
 mod purge;
 mod script;
 mod session;

@@ -20,6 +20,7 @@ use datafusion_cli::object_storage::StdinCarriesCommands;
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::pool_type::PoolType;
 use datafusion_fastscan::iceberg::IcebergExt;
+use datafusion_fastscan::statistics::FastscanContextExt;
 use datafusion_fastscan::{FastscanExt, FooterExt, NestedExt, StatisticsExt, UringExt};
 
 use crate::args::{PlugIn, ShellArgs};
@@ -42,11 +43,9 @@ pub async fn build(
     let runtime = runtime(args).with_object_store_registry(Arc::new(stores)).build_arc()?;
     let caches = Arc::clone(&runtime.cache_manager);
 
-    let context = SessionContext::new_with_state(builder.with_runtime_env(runtime).build())
-        .enable_url_table();
-    if !args.stock {
-        crate::folders::enable(&context);
-    }
+    let context = SessionContext::new_with_state(builder.with_runtime_env(runtime).build());
+    let context =
+        if args.stock { context.enable_url_table() } else { context.fastscan_enable_url_table() };
     context.refresh_catalogs().await?;
     let catalogs = Arc::clone(context.state().catalog_list());
     context.register_catalog_list(Arc::new(DynamicObjectStoreCatalog::new(

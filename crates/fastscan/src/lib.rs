@@ -20,6 +20,7 @@
 //! | `nested` | Pruning and row filters by struct leaves and flat columns | on |
 //! | `uring` | Fast reads of local files | on |
 //! | `proto` | Serialising physical plans with datafusion-proto | on |
+//! | `sql` | SQL on DataFusion's listing tables whose files also hold their partition columns | on |
 //! | `iceberg` | `STORED AS ICEBERG`, and purging Iceberg tables | off |
 //! | `distributed` | A coordinator and workers on datafusion-distributed | off |
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -21,9 +22,11 @@ use datafusion_fastscan_common::FastscanOptions;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
+use crate::file_names::is_hidden;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
 use crate::store::FileStore;
+use crate::table_formats::ManagedTable;
 use crate::tasks::for_each_file;
 
 /// Drops the cached listings of unnamed tables that hold `object`, so that the next
@@ -37,23 +40,6 @@ fn forget_listings(session: &dyn Session, object: &ObjectMeta) {
             cache.remove(&TableScopedPath { table: None, path });
         }
     }
-}
-
-/// Whether a file or folder name marks something that is not data: `_SUCCESS`, a checksum, or
-/// a writer's work in progress. Partition folders such as `_day=1` are data.
-pub fn is_hidden(name: &str, is_folder: bool) -> bool {
-    const TEMPORARY: [&str; 7] =
-        [".tmp", ".temp", ".crc", ".inprogress", "._COPYING_", "~", "_$folder$"];
-    if is_folder && name.contains('=') && !name.starts_with('.') {
-        return false;
-    }
-    // object_store writes `name#1` and then renames it.
-    let staged = |(_, suffix): (&str, &str)| {
-        !suffix.is_empty() && suffix.bytes().all(|b| b.is_ascii_digit())
-    };
-    name.starts_with(['.', '_'])
-        || TEMPORARY.iter().any(|suffix| name.ends_with(suffix))
-        || (!is_folder && name.rsplit_once('#').is_some_and(staged))
 }
 
 /// The options of `format`, if it is the Parquet format and no keys are involved.
@@ -88,7 +74,7 @@ impl CachingFormatFactory {
     }
 
     fn wrap(&self, stock: Arc<dyn FileFormat>) -> Arc<dyn FileFormat> {
-        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache) })
+        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache), is_plain: false.into() })
     }
 }
 
@@ -118,9 +104,29 @@ impl FileFormatFactory for CachingFormatFactory {
 struct CachingFormat {
     stock: Arc<dyn FileFormat>,
     cache: Arc<FooterCache>,
+    /// Whether a scan has found that no table format manages this table's files.
+    is_plain: AtomicBool,
 }
 
 impl CachingFormat {
+    /// Fails if `scan` reads the files of a Delta, Iceberg or Hudi table. A format is not told
+    /// its table's location, so this looks around the first file, and remotely only once.
+    async fn refuse_managed(&self, session: &dyn Session, scan: &FileScanConfig) -> Result<()> {
+        let store = FileStore::new(session.runtime_env().object_store(&scan.object_store_url)?);
+        let Some(file) = scan.file_groups.iter().flat_map(|group| group.iter()).next() else {
+            return Ok(());
+        };
+        if store.is_local() || !self.is_plain.load(Ordering::Relaxed) {
+            let location = &file.object_meta.location;
+            let folder = location.parent().unwrap_or_default();
+            if let Some(table) = ManagedTable::around(&store, &folder).await {
+                return Err(table.refusal(&store));
+            }
+            self.is_plain.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
     fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
         plain_parquet_options(self)
             .filter(|_| FastscanOptions::of(session.config_options()).enabled)
@@ -230,6 +236,9 @@ impl FileFormat for CachingFormat {
         session: &dyn Session,
         scan: FileScanConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if FastscanOptions::of(session.config_options()).enabled {
+            self.refuse_managed(session, &scan).await?;
+        }
         self.stock.create_physical_plan(session, scan).await
     }
 

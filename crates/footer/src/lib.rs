@@ -25,6 +25,7 @@ mod columns;
 mod dynamic_filters;
 mod factory;
 mod file_format;
+mod file_names;
 mod footer;
 mod format;
 mod function;
@@ -40,8 +41,10 @@ mod rule;
 mod shipped;
 mod source;
 mod store;
+mod table_formats;
 mod tasks;
 mod trust;
+mod write;
 
 use std::sync::Arc;
 
@@ -56,7 +59,8 @@ pub use crate::factory::CachingReaderFactory;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::columns::{Chunk, Columns};
-    pub use crate::file_format::{is_hidden, plain_parquet_options};
+    pub use crate::file_format::plain_parquet_options;
+    pub use crate::file_names::{FileKind, is_hidden};
     pub use crate::footer::Footer;
     pub use crate::format::page_header::needs_no_dictionary;
     pub use crate::identity::{FileId, LocalVersion};
@@ -69,7 +73,9 @@ pub mod internal {
     pub use crate::shipped::{note, with_notes};
     pub use crate::source::{NarrowedSource, ScanOpener, ScanStart, after, planned};
     pub use crate::store::FileStore;
+    pub use crate::table_formats::ManagedTable;
     pub use crate::tasks::{blocking, for_each_file};
+    pub use crate::write::NULL_PARTITION;
 }
 
 /// Installs the footer cache in a session.
@@ -109,6 +115,7 @@ impl FooterExt for SessionStateBuilder {
         );
         let function = function::CacheFunction(Arc::clone(&cache));
         session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
+        session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));
         self
     }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::datasource::listing::ListingTableUrl;
 use datafusion_fastscan_common::budget::Budget;
 use datafusion_fastscan_footer::FooterCache;
 use object_store::path::Path;
@@ -12,14 +11,14 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::FastscanOptions;
+use crate::listing::location::Listed;
 use crate::snapshot::Snapshot;
 
 /// Which files a snapshot holds, and whose view of them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct ListingKey {
     pub store: Arc<str>,
-    pub urls: Vec<ListingTableUrl>,
-    pub extension: String,
+    pub listed: Listed,
     pub ignore_subfolders: bool,
     /// The partition folders that the listing was confined to.
     pub prefix: Option<Path>,

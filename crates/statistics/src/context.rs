@@ -1,4 +1,5 @@
-//! Twins of `read_parquet` and `register_parquet` with fast schema inference.
+//! Twins of `read_parquet`, `register_parquet` and `enable_url_table` that find and infer tables
+//! as `CREATE EXTERNAL TABLE` does.
 
 use std::sync::Arc;
 
@@ -6,12 +7,14 @@ use async_trait::async_trait;
 use datafusion::common::{Result, TableReference};
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::file_format::options::ReadOptions;
-use datafusion::datasource::listing::{ListingTable, ListingTableConfig, ListingTableUrl};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion_fastscan_footer::internal::plain_parquet_options;
 
 use crate::cache::Caches;
-use crate::create::Survey;
+use crate::listing::Listed;
+use crate::open::{Survey, listing_table};
 use crate::{FastscanOptions, FastscanTable};
 
 /// Opens Parquet tables as `SessionContext` does, but infers their schema through the cache.
@@ -34,6 +37,12 @@ pub trait FastscanContextExt {
         path: impl AsRef<str> + Send,
         options: ParquetReadOptions<'_>,
     ) -> Result<()>;
+
+    /// As [`SessionContext::enable_url_table`], and like it, lets SQL read any file that the
+    /// process can. It also finds Parquet files that lie beside other files, in subfolders, or
+    /// have no extension.
+    #[must_use]
+    fn fastscan_enable_url_table(self) -> Self;
 }
 
 #[async_trait]
@@ -66,6 +75,11 @@ impl FastscanContextExt for SessionContext {
             None => self.register_parquet(name, path, options).await,
         }
     }
+
+    fn fastscan_enable_url_table(self) -> Self {
+        crate::url_table::enable(&self);
+        self
+    }
 }
 
 /// A location as text again. Only local paths can have a pattern.
@@ -91,17 +105,15 @@ async fn open(
         return Ok(None);
     }
     let listing = options.to_listing_options(session.config(), session.default_table_options());
-    let caches = Caches::default().for_session(&session);
-    let Some(schema) =
-        Survey::take(&session, &caches, urls, &listing, true).await?.and_then(|s| s.schema)
-    else {
+    let Some(parquet) = plain_parquet_options(listing.format.as_ref()) else {
         return Ok(None);
     };
-    let config = ListingTableConfig::new_with_multi_paths(urls.to_vec());
-    let stock = ListingTable::try_new(config.with_listing_options(listing).with_schema(schema))?;
-    Ok(Some(
-        FastscanTable::from_plain_listing(stock)?
-            .with_default_caches(&caches)
-            .with_inferred_schema(true),
-    ))
+    let caches = Caches::default().for_session(&session);
+    let listed = Listed::new(urls, &listing.file_extension)?;
+    let survey = Survey::take(&session, &caches, &listed, Some(&parquet.global)).await?;
+    let Some(schema) = survey.schema else {
+        return Ok(None);
+    };
+    let table = FastscanTable::new(listing_table(&listed, listing, &schema)?, listed)?;
+    Ok(Some(table.with_default_caches(&caches).with_inferred_schema(true)))
 }

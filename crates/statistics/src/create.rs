@@ -4,80 +4,21 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::Result;
-use datafusion::datasource::listing::{
-    ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
-};
+use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::datasource::listing::{ListingOptions, ListingTableUrl};
 use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::CreateExternalTable;
-use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
-use datafusion_fastscan_footer::internal::{infer_schema, plain_parquet_options};
+use datafusion_fastscan_footer::internal::plain_parquet_options;
 
 use crate::cache::Caches;
-use crate::index::TableIndex;
-use crate::listing::{Files, Location};
+use crate::listing::Listed;
+use crate::open::{Survey, listing_table, partition_column};
 use crate::{FastscanOptions, FastscanTable};
 
 const FILE_TYPE: &str = "PARQUET";
-/// Partition columns are read off this many files, as in stock.
-const PARTITION_SAMPLE: usize = 10;
-
-/// What the files at some locations say about their table.
-pub(crate) struct Survey {
-    /// `None` if there are no files, or if it was not asked for.
-    pub schema: Option<SchemaRef>,
-    /// The partition columns of the first files.
-    partition_names: HashSet<Vec<String>>,
-}
-
-impl Survey {
-    /// `None` if the format is not plain Parquet.
-    pub async fn take(
-        session: &dyn Session,
-        caches: &Caches,
-        urls: &[ListingTableUrl],
-        listing: &ListingOptions,
-        with_schema: bool,
-    ) -> Result<Option<Self>> {
-        let Some(options) = plain_parquet_options(listing.format.as_ref()) else {
-            return Ok(None);
-        };
-        let location =
-            Location::Listed { urls: urls.to_vec(), extension: listing.file_extension.clone() };
-        let files = &Files::new(session, caches, &location, None)?;
-        let survey = |snapshot: Arc<crate::snapshot::Snapshot>| async move {
-            let names = snapshot.files.iter().take(PARTITION_SAMPLE).map(|file| {
-                let below = urls.iter().find_map(|url| url.strip_prefix(&file.meta().location));
-                let mut folders: Vec<_> = below.into_iter().flatten().collect();
-                folders.pop();
-                folders
-                    .iter()
-                    .filter_map(|folder| Some(folder.split_once('=')?.0.to_owned()))
-                    .collect()
-            });
-            let mut survey = Self { schema: None, partition_names: names.collect() };
-            if with_schema && !snapshot.files.is_empty() {
-                survey.schema = Some(match TableIndex::open(files, &snapshot) {
-                    Some(index) => index.infer_schema(files, &options.global).await?,
-                    None => {
-                        let (cache, ids) = (&files.caches.footers, snapshot.files.clone());
-                        infer_schema(session, cache, &files.store, ids, &options.global).await?
-                    }
-                });
-            }
-            Ok(Some(survey))
-        };
-        files.with_snapshot(survey).await
-    }
-
-    /// Whether the files lie in folders that begin with the partition columns `names`.
-    pub fn fits(&self, names: &[String]) -> bool {
-        self.partition_names.iter().all(|found| found.starts_with(names))
-    }
-}
 
 /// Handles well-formed statements. Anything else goes to DataFusion's factory, which then
 /// gives its usual error.
@@ -107,120 +48,140 @@ impl ParquetTableFactory {
     ) -> Result<Option<FastscanTable>> {
         let streams = statement.unbounded
             || statement.options.keys().any(|key| key.eq_ignore_ascii_case("unbounded"));
-        let format = session.get_file_format_factory(&statement.file_type).filter(|_| !streams);
-        let infers = statement.schema.fields().is_empty();
-        let (Some(format), Some((urls, extension))) = (format, locations(statement, infers)?)
-        else {
-            return Ok(None);
+        let Some(format) = session.get_file_format_factory(&statement.file_type) else {
+            return leave(statement, "the session has no Parquet format");
         };
-        let listing = ListingOptions::new(format.create(session, &statement.options)?)
-            .with_file_extension(extension)
+        if streams {
+            return leave(statement, "it is unbounded");
+        }
+        let Some(listed) = locations(statement)? else {
+            return leave(statement, "its locations repeat, or are not in one store");
+        };
+        let options = ListingOptions::new(format.create(session, &statement.options)?)
+            .with_file_extension(&listed.extension)
             .with_file_sort_order(statement.order_exprs.clone());
-
-        let mut partition_names = statement.table_partition_cols.clone();
-        let infers_partitions = infers
-            && partition_names.is_empty()
+        let Some(parquet) = plain_parquet_options(options.format.as_ref()) else {
+            return leave(statement, "it is encrypted, or has a format of its own");
+        };
+        let declared = statement.schema.as_arrow();
+        let Some(declared_keys) = declared_keys(statement) else {
+            return leave(statement, "a partition column is not among its columns");
+        };
+        // `PARTITIONED BY (day DATE)` declares that column, and says nothing of the others.
+        let infers = declared.fields().len() == declared_keys.len();
+        let mut keys = match declared.fields().is_empty() {
+            true => statement.table_partition_cols.clone(),
+            false => declared_keys.iter().map(|(name, _)| name.clone()).collect(),
+        };
+        if !keys.is_empty() && !listed.urls.iter().all(ListingTableUrl::is_collection) {
+            return leave(statement, "it is partitioned, but its location is not a folder");
+        }
+        let infers_keys = infers
+            && keys.is_empty()
             && session.config_options().execution.listing_table_factory_infer_partitions;
+
         let mut inferred: Option<SchemaRef> = None;
         // A declared, unpartitioned table needs nothing from its files yet.
-        for url in urls
-            .iter()
-            .filter(|_| infers || !statement.table_partition_cols.is_empty())
-            .collect::<Vec<_>>()
-        {
-            let url = std::slice::from_ref(url);
-            let Some(survey) = Survey::take(session, &self.caches, url, &listing, infers).await?
-            else {
-                return Ok(None);
-            };
-            if infers_partitions && inferred.is_none() {
-                partition_names = survey
-                    .partition_names
-                    .iter()
-                    .max_by_key(|names| names.len())
-                    .cloned()
-                    .unwrap_or_default();
+        let surveyed = if infers || !keys.is_empty() { listed.urls.as_slice() } else { &[] };
+        for url in surveyed {
+            let one = Listed { urls: vec![url.clone()], ..listed.clone() };
+            let inference = infers.then_some(&parquet.global);
+            let survey = Survey::take(session, &self.caches, &one, inference).await?;
+            if infers_keys && inferred.is_none() {
+                keys = survey.partition_keys()?;
             }
-            let partitions_fit = survey.fits(&partition_names)
-                && (url[0].is_collection() || partition_names.is_empty());
-            let schemas_agree = inferred.is_none() || inferred == survey.schema;
-            if !partitions_fit || !schemas_agree || (infers && survey.schema.is_none()) {
-                return Ok(None);
+            if let Err(misplaced) = survey.check_partitions(&keys) {
+                return Err(with_stock_diagnosis(misplaced, session, &options, url, &keys).await);
+            }
+            if infers && survey.schema.is_none() {
+                if declared_keys.is_empty() {
+                    return leave(statement, "there are no files to infer its columns from");
+                }
+                return plan_err!(
+                    "There are no Parquet files at {url} to infer the table's other columns from. \
+                     Add a file, or declare the columns"
+                );
+            }
+            if inferred.is_some() && inferred != survey.schema {
+                return leave(statement, "its locations have different schemas");
             }
             inferred = survey.schema;
         }
 
-        let Some((schema, partitions)) = split_schema(statement, inferred, partition_names) else {
-            return Ok(None);
+        let schema = inferred.as_deref().unwrap_or(declared);
+        if infers && !has_sort_columns(statement, schema) {
+            return leave(statement, "a column of its order is not in its files");
+        }
+        let partitions = match declared_keys.is_empty() {
+            true => keys.into_iter().map(|key| partition_column(key, schema)).collect(),
+            false => declared_keys,
         };
-        let config = ListingTableConfig::new_with_multi_paths(urls)
-            .with_listing_options(listing.with_table_partition_cols(partitions))
-            .with_schema(schema);
-        let stock = ListingTable::try_new(config)?
+        let stock = listing_table(&listed, options.with_table_partition_cols(partitions), schema)?
             .with_cache(session.runtime_env().cache_manager.get_file_statistic_cache())
             .with_definition(statement.definition.clone())
             .with_constraints(statement.constraints.clone())
             .with_column_defaults(statement.column_defaults.clone());
-        Ok(FastscanTable::from_plain_listing(stock)
-            .ok()
-            .map(|table| table.with_default_caches(&self.caches).with_inferred_schema(infers)))
+        let table = FastscanTable::new(stock, listed)?;
+        Ok(Some(table.with_default_caches(&self.caches).with_inferred_schema(infers)))
     }
 }
 
-/// The statement's locations and the ending of its files, if they are distinct and in one store.
-fn locations(
-    statement: &CreateExternalTable,
-    infers: bool,
-) -> Result<Option<(Vec<ListingTableUrl>, String)>> {
-    let parse = |location| {
-        let url = ListingTableUrl::parse(location)?.with_table_ref(statement.name.clone());
-        // As in stock, a local folder whose schema is inferred stands for its Parquet files.
-        if infers && url.is_folder() && url.get_glob().is_none() {
-            url.with_glob("*.parquet")
-        } else {
-            Ok(url)
-        }
-    };
+fn leave(statement: &CreateExternalTable, reason: &str) -> Result<Option<FastscanTable>> {
+    log::debug!("Table {} is left to DataFusion: {reason}", statement.name);
+    Ok(None)
+}
+
+/// The statement's locations, if they are distinct and in one store.
+fn locations(statement: &CreateExternalTable) -> Result<Option<Listed>> {
+    let parse = |it| Ok(ListingTableUrl::parse(it)?.with_table_ref(statement.name.clone()));
     let urls: Vec<_> = statement.locations.iter().map(parse).collect::<Result<_>>()?;
+    let mut listed = Listed::new(&urls, "")?;
+    listed.implies_glob = statement.schema.fields().is_empty();
+    if let [only] = listed.urls.as_slice()
+        && !only.is_collection()
+        && let Some(extension) = std::path::Path::new(&statement.locations[0]).extension()
+    {
+        listed.extension = format!(".{}", extension.to_string_lossy());
+    }
     let stores: HashSet<_> = urls.iter().map(ListingTableUrl::object_store).collect();
-    let extension = match urls.as_slice() {
-        [only] if !only.is_collection() => {
-            std::path::Path::new(&statement.locations[0]).extension()
-        }
-        _ => None,
-    };
-    let extension =
-        extension.map(|ending| format!(".{}", ending.to_string_lossy())).unwrap_or_default();
     let well_formed = stores.len() == 1 && urls.iter().collect::<HashSet<_>>().len() == urls.len();
-    Ok(well_formed.then_some((urls, extension)))
+    Ok(well_formed.then_some(listed))
 }
 
-/// The columns in the files and those in their paths, if every column named exists.
-fn split_schema(
-    statement: &CreateExternalTable,
-    inferred: Option<SchemaRef>,
-    partition_names: Vec<String>,
-) -> Option<(SchemaRef, Vec<(String, DataType)>)> {
-    if let Some(schema) = inferred {
-        let mut sort_columns =
-            statement.order_exprs.iter().flatten().flat_map(|key| key.expr.column_refs());
-        let known = sort_columns.all(|column| {
-            column.relation.is_none() && schema.fields().find(&column.name).is_some()
-        });
-        let text = |name| (name, wrap_partition_type_in_dict(DataType::Utf8));
-        return known
-            .then(|| (Arc::clone(&schema), partition_names.into_iter().map(text).collect()));
+/// The partition columns that have a declared type. `None` if one is missing from a column list.
+fn declared_keys(statement: &CreateExternalTable) -> Option<Vec<(String, DataType)>> {
+    let fields = statement.schema.as_arrow().fields();
+    if fields.is_empty() {
+        return Some(Vec::new());
     }
-    let declared = statement.schema.as_arrow();
-    let in_files = declared.fields().iter().filter(|field| !partition_names.contains(field.name()));
-    let schema = Schema::new_with_metadata(
-        in_files.cloned().collect::<Fields>(),
-        declared.metadata().clone(),
-    );
-    let typed = |name: String| {
-        declared.fields().find(&name).map(|(_, field)| (name, field.data_type().clone()))
+    // The parser keeps a key's quotes and letter case, but normalises its column's name.
+    let typed = |key: &String| {
+        let spellings = [key.as_str(), key.trim_matches(['"', '`']), &key.to_lowercase()];
+        let (_, field) = spellings.iter().find_map(|name| fields.find(name))?;
+        Some((field.name().clone(), field.data_type().clone()))
     };
-    Some((Arc::new(schema), partition_names.into_iter().map(typed).collect::<Option<_>>()?))
+    statement.table_partition_cols.iter().map(typed).collect()
+}
+
+fn has_sort_columns(statement: &CreateExternalTable, schema: &Schema) -> bool {
+    let mut columns = statement.order_exprs.iter().flatten().flat_map(|key| key.expr.column_refs());
+    columns.all(|column| column.relation.is_none() && schema.fields().find(&column.name).is_some())
+}
+
+/// `error`, after what DataFusion says about the same folders, which programs may match on.
+async fn with_stock_diagnosis(
+    error: DataFusionError,
+    session: &dyn Session,
+    options: &ListingOptions,
+    url: &ListingTableUrl,
+    keys: &[String],
+) -> DataFusionError {
+    let columns = keys.iter().map(|key| (key.clone(), DataType::Null)).collect();
+    let options = options.clone().with_table_partition_cols(columns);
+    match options.validate_partitions(session, url).await {
+        Err(DataFusionError::Plan(stock)) => plan_datafusion_err!("{stock}. {}", error.message()),
+        _ => error,
+    }
 }
 
 #[async_trait]

@@ -51,7 +51,8 @@ impl<'a> View<'a> {
         files: &'a Files<'a>,
         snapshot: Arc<Snapshot>,
     ) -> Result<Self> {
-        let partitions = Partitions::of(&snapshot, &table.partition_columns)?;
+        table.check_exists(&files.store, &snapshot)?;
+        let partitions = Partitions::of(&snapshot, &table.partition_columns, &files.store)?;
         Ok(Self { table, files, snapshot, partitions })
     }
 

@@ -46,10 +46,10 @@ impl TableIndex {
     pub fn open(files: &Files<'_>, snapshot: &Arc<Snapshot>) -> Option<Self> {
         let (options, key) = (FastscanOptions::of(files.session.config_options()), &snapshot.key);
         let path = options.index_dir.as_ref().filter(|_| key.owner.is_none())?;
-        let table = key.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
-            table.text(url.as_str()).text(url.get_glob().as_ref().map_or("", |glob| glob.as_str()))
+        let table = key.listed.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
+            table.text(url.as_str()).text(key.listed.stock_glob(url).unwrap_or_default())
         });
-        let table = table.text(&key.extension).number(key.ignore_subfolders.into());
+        let table = table.text(&key.listed.extension).number(key.ignore_subfolders.into());
         Some(Self {
             folder: Folder::new(path.clone(), options.index_size as u64),
             // A listing of one partition has parts of its own, or it could not tell which of

@@ -34,13 +34,18 @@ mod gather;
 mod index;
 mod listing;
 mod local;
+mod nullability;
+mod open;
 mod ordering;
 mod partitions;
+#[cfg(feature = "sql")]
+mod repeated_keys;
 mod requests;
 mod scan;
 mod snapshot;
 mod swap;
 mod table;
+mod url_table;
 mod value;
 mod wanted;
 
@@ -81,6 +86,9 @@ impl StatisticsExt for SessionStateBuilder {
         let swap = Arc::new(swap::SwapListingTables::new(caches));
         let function = function::StatisticsFunction(Arc::clone(&swap));
         session::put_table_function(&mut builder, "fastscan_statistics", Arc::new(function));
+        #[cfg(feature = "sql")]
+        repeated_keys::MergeRepeatedKeys::install(&mut builder);
+        nullability::RelaxNullability(Arc::clone(&swap)).install(&mut builder);
         session::put_logical_rule(&mut builder, swap);
         session::put_logical_rule(&mut builder, Arc::new(requests::RequestStatistics));
         session::put_physical_rule(&mut builder, Arc::new(aggregate::AnswerLeafAggregates));

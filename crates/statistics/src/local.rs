@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
-use datafusion_fastscan_footer::internal::{FileId, LocalVersion, is_hidden};
+use datafusion_fastscan_footer::internal::{FileId, LocalVersion};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The entries that one job examines. Starting a thread costs about as much.
@@ -18,8 +18,15 @@ const MAX_THREADS: usize = 16;
 
 /// A file's path in its store, and its version.
 pub(crate) type LocalFile = (String, LocalVersion);
-/// Turns a batch of files, in order of path, into the ids of those that are wanted.
-pub(crate) type Identify<'a> = dyn Fn(Vec<LocalFile>) -> Result<Vec<Arc<FileId>>> + Sync + 'a;
+
+/// Chooses among what a walk finds. It is called from several threads.
+pub(crate) trait Visitor: Sync {
+    /// Whether to pass over the entry `name` of the folder whose path in the store is `parent`.
+    fn skips(&self, parent: &str, name: &str, is_folder: bool) -> bool;
+
+    /// Turns a batch of files, in order of path, into the ids of those that are wanted.
+    fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>>;
+}
 
 struct Folder {
     path: PathBuf,
@@ -45,29 +52,27 @@ struct Progress {
 struct Walk<'a> {
     progress: Mutex<Progress>,
     changed: Condvar,
-    keep_hidden: bool,
-    identify: &'a Identify<'a>,
+    visitor: &'a dyn Visitor,
 }
 
 /// The files at or under `path`, whose path in the store is `location`, in order of path.
 pub(crate) fn list(
     path: PathBuf,
     location: &str,
-    keep_hidden: bool,
     threads: usize,
-    identify: &Identify<'_>,
+    visitor: &dyn Visitor,
 ) -> Result<Vec<Arc<FileId>>> {
     match if_present(fs::metadata(&path), &path)? {
         None => return Ok(Vec::new()),
         Some(metadata) if !metadata.is_dir() => {
-            return identify(vec![(location.to_owned(), LocalVersion::of(&metadata))]);
+            return visitor.identify(vec![(location.to_owned(), LocalVersion::of(&metadata))]);
         }
         Some(_) => {}
     }
     let location = if location.is_empty() { String::new() } else { format!("{location}/") };
     let jobs = vec![Job::Read(Folder { path, location, links: Vec::new() })];
     let progress = Mutex::new(Progress { jobs, ..Progress::default() });
-    let walk = Walk { progress, changed: Condvar::new(), keep_hidden, identify };
+    let walk = Walk { progress, changed: Condvar::new(), visitor };
     std::thread::scope(|scope| {
         let mut helpers = threads.min(MAX_THREADS).saturating_sub(1);
         walk.work(&mut |waiting| {
@@ -87,6 +92,21 @@ pub(crate) fn list(
     let mut files: Vec<_> = files.into_iter().flatten().collect();
     files.sort_by(by_path);
     Ok(files)
+}
+
+/// Whether the folder at `path` can be read, and `test` holds for the name of each of its entries
+/// and for whether that is a folder. Only links cost a `stat`.
+pub(crate) fn all_entries(path: &Path, test: impl Fn(&str, bool) -> bool) -> bool {
+    let passes = |entry: io::Result<DirEntry>| {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        io::Result::Ok(test(&entry.file_name().to_string_lossy(), is_folder))
+    };
+    match fs::read_dir(path) {
+        Ok(mut entries) => entries.all(|entry| passes(entry).unwrap_or(false)),
+        Err(cause) => cause.kind() == ErrorKind::NotFound,
+    }
 }
 
 impl Walk<'_> {
@@ -135,7 +155,7 @@ impl Walk<'_> {
         let mut files = Vec::with_capacity(entries.len());
         entries.iter().try_for_each(|entry| self.examine(&folder, entry, jobs, &mut files))?;
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        (self.identify)(files)
+        self.visitor.identify(files)
     }
 
     fn examine(
@@ -159,7 +179,7 @@ impl Walk<'_> {
             return Ok(());
         };
         let name = entry.file_name();
-        if !self.keep_hidden && is_hidden(&name.to_string_lossy(), metadata.is_dir()) {
+        if self.visitor.skips(&folder.location, &name.to_string_lossy(), metadata.is_dir()) {
             return Ok(());
         }
         let name = name.to_str().ok_or_else(|| failure(&entry.path(), "its name is not UTF-8"))?;

@@ -1,53 +1,50 @@
 //! Hive partition values, parsed and filtered once for each folder rather than for each file.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use datafusion::catalog::Session;
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::datasource::listing::helpers::parse_partitions_for_path;
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion_fastscan_common::pruning::value_type;
+use datafusion_fastscan_footer::internal::{FileId, FileStore, NULL_PARTITION};
 use object_store::path::Path;
+use percent_encoding::percent_decode_str;
 
+use crate::listing::location::Listed;
 use crate::snapshot::Snapshot;
-
-/// The folder name that stands for NULL.
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 #[derive(Debug)]
 pub(crate) struct Partitions {
     columns: Fields,
-    /// The values of each folder that fits the partition columns.
+    /// The values of each folder.
     folders: Vec<Vec<ScalarValue>>,
-    /// Each file's folder. Files in other folders are not part of the table.
-    folder_of: Vec<Option<u32>>,
+    /// Each file's folder.
+    folder_of: Vec<u32>,
 }
 
 impl Partitions {
-    /// The values of `columns` for the files of `snapshot`.
-    pub fn of(snapshot: &Snapshot, columns: &Fields) -> Result<Arc<Self>> {
+    /// The values of `columns` for the files of `snapshot`. It fails if a file's path lacks one.
+    pub fn of(snapshot: &Snapshot, columns: &Fields, store: &FileStore) -> Result<Arc<Self>> {
         if let Some(known) =
             snapshot.partitions.lock().as_ref().filter(|known| known.columns == *columns)
         {
             return Ok(Arc::clone(known));
         }
         let (mut folders, mut folder_of) = (Vec::new(), Vec::with_capacity(snapshot.files.len()));
-        let same_folder =
-            |a: &Path, b: &Path| columns.is_empty() || folder_name(a) == folder_name(b);
-        for files in
-            snapshot.files.chunk_by(|a, b| same_folder(&a.meta().location, &b.meta().location))
-        {
-            let values = parse(snapshot, &files[0].meta().location, columns)?;
-            folder_of.extend(std::iter::repeat_n(
-                values.is_some().then_some(folders.len() as u32),
-                files.len(),
-            ));
-            folders.extend(values);
+        if columns.is_empty() {
+            (folders, folder_of) = (vec![Vec::new()], vec![0; snapshot.files.len()]);
+        } else {
+            for files in by_folder(&snapshot.files) {
+                folder_of.extend(std::iter::repeat_n(folders.len() as u32, files.len()));
+                let file = &files[0].meta().location;
+                folders.push(parse(&snapshot.key.listed, file, columns, store)?);
+            }
         }
         let partitions = Arc::new(Self { columns: columns.clone(), folders, folder_of });
         *snapshot.partitions.lock() = Some(Arc::clone(&partitions));
@@ -55,26 +52,17 @@ impl Partitions {
     }
 
     pub fn values(&self, file: u32) -> &[ScalarValue] {
-        self.folder_of[file as usize].map_or(&[], |folder| &self.folders[folder as usize])
-    }
-
-    /// The number of files whose folders do not spell out the partition columns.
-    pub fn strays(&self) -> usize {
-        self.folder_of.iter().filter(|folder| folder.is_none()).count()
+        &self.folders[self.folder_of[file as usize] as usize]
     }
 
     /// The files whose values pass `filters`.
     pub fn select(&self, session: &dyn Session, filters: &[Expr]) -> Result<Vec<u32>> {
-        let passes = match conjunction(filters.iter().cloned()).filter(|_| !self.folders.is_empty())
-        {
-            Some(filter) => self.evaluate(session, filter)?,
-            None => vec![true; self.folders.len()],
+        let passes = match conjunction(filters.iter().cloned()) {
+            Some(filter) if !self.folders.is_empty() => self.evaluate(session, filter)?,
+            _ => vec![true; self.folders.len()],
         };
         let files = (0..).zip(&self.folder_of);
-        Ok(files
-            .filter(|(_, folder)| folder.is_some_and(|f| passes[f as usize]))
-            .map(|(file, _)| file)
-            .collect())
+        Ok(files.filter(|(_, folder)| passes[**folder as usize]).map(|(file, _)| file).collect())
     }
 
     fn evaluate(&self, session: &dyn Session, filter: Expr) -> Result<Vec<bool>> {
@@ -101,33 +89,89 @@ fn folder_name(file: &Path) -> &str {
     file.as_ref().rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
-fn parse(snapshot: &Snapshot, file: &Path, columns: &Fields) -> Result<Option<Vec<ScalarValue>>> {
-    if columns.is_empty() {
-        return Ok(Some(Vec::new()));
-    }
-    let names = || columns.iter().map(|column| column.name().as_str());
-    let texts = snapshot.key.urls.iter().find_map(|url| {
-        parse_partitions_for_path(url, file, names()).filter(|texts| texts.len() == columns.len())
-    });
-    let Some(texts) = texts else {
-        return Ok(None);
+/// The runs of `files` that share a folder.
+pub(crate) fn by_folder(files: &[Arc<FileId>]) -> impl Iterator<Item = &[Arc<FileId>]> {
+    files.chunk_by(|a, b| folder_name(&a.meta().location) == folder_name(&b.meta().location))
+}
+
+/// The key and value of each `key=value` folder between the table's location and `file`.
+pub(crate) fn partition_folders<'a>(
+    listed: &Listed,
+    file: &'a Path,
+) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
+    let url = listed.urls.iter().find(|url| url.strip_prefix(file).is_some());
+    let below = url.and_then(|url| folder_name(file).strip_prefix(url.prefix().as_ref()));
+    let decode =
+        |text: &'a str| percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text));
+    let pairs = below.unwrap_or_default().split('/').filter_map(|folder| folder.split_once('='));
+    pairs.map(move |(key, value)| (decode(key), decode(value)))
+}
+
+/// The error for a file whose folders do not spell the partition columns `keys`.
+pub(crate) fn misplaced<'a>(
+    store: &FileStore,
+    file: &Path,
+    keys: impl Iterator<Item = &'a str>,
+) -> DataFusionError {
+    let folders: String = keys.map(|key| format!("{key}=…/")).collect();
+    store.error(
+        file,
+        format_args!(
+            "is not in partition folders of the form {folders}, so it has no value for those \
+             columns. Move it into such folders, start its name with _ to hide it, or give the \
+             table a glob that leaves it out"
+        ),
+    )
+}
+
+fn parse(
+    listed: &Listed,
+    file: &Path,
+    columns: &Fields,
+    store: &FileStore,
+) -> Result<Vec<ScalarValue>> {
+    let mut folders = partition_folders(listed, file);
+    let value = |column: &FieldRef| {
+        let (name, data_type) = (column.name(), column.data_type());
+        let Some((_, text)) = folders.next().filter(|(key, _)| key == name) else {
+            return Err(misplaced(store, file, columns.iter().map(|it| it.name().as_str())));
+        };
+        parse_value(&text, data_type).map_err(|cause| {
+            let cause = format!(
+                "has '{text}' for partition column {name}, which is not a {data_type}: {}. \
+                 Rename its folder, or declare the column as VARCHAR",
+                cause.message()
+            );
+            store.error(file, cause)
+        })
     };
-    let values = texts.into_iter().zip(columns).map(|(text, column)| match text.as_ref() {
-        HIVE_NULL => ScalarValue::try_new_null(column.data_type()),
-        text => {
-            ScalarValue::try_from_string(text.to_owned(), column.data_type()).map_err(|cause| {
-                cause.context(format!("Reading partition column {} of {file}", column.name()))
-            })
-        }
-    });
-    values.collect::<Result<_>>().map(Some)
+    columns.iter().map(value).collect()
+}
+
+fn parse_value(text: &str, data_type: &DataType) -> Result<ScalarValue> {
+    // Other writers spell NULL in these ways, which are values only where the column is text.
+    let is_text = value_type(data_type).is_string() || value_type(data_type).is_binary();
+    if text == NULL_PARTITION || (!is_text && ["", "NULL", "null"].contains(&text)) {
+        return ScalarValue::try_new_null(data_type);
+    }
+    let value = ScalarValue::try_from_string(text.to_owned(), data_type)?;
+    let finest = match value_type(data_type) {
+        DataType::Date32 | DataType::Date64 => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
+        other if other.is_decimal() => DataType::Decimal256(76, 38),
+        _ => return Ok(value),
+    };
+    match (ScalarValue::try_from_string(text.to_owned(), &finest), value.cast_to(&finest)) {
+        (Ok(written), Ok(read)) if written != read => exec_err!("it would be rounded"),
+        _ => Ok(value),
+    }
 }
 
 /// The one folder that equalities in `filters` confine the table to, as deep as they go.
 ///
 /// Only plain text has a single spelling: the number 1 may be in `month=01`.
 pub(crate) fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
-    let folder = |column: &Arc<datafusion::arrow::datatypes::Field>| {
+    let folder = |column: &FieldRef| {
         let text = filters.iter().find_map(|filter| {
             let Expr::BinaryExpr(binary) = filter else { return None };
             let named =
@@ -142,4 +186,30 @@ pub(crate) fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
     };
     let folders: Vec<_> = columns.iter().map_while(folder).collect();
     (!folders.is_empty()).then(|| Path::from_iter(folders))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_has_more_spellings_where_they_cannot_be_values() {
+        for text in ["", "NULL", "null"] {
+            assert_eq!(parse_value(text, &DataType::Int32).unwrap(), ScalarValue::Int32(None));
+            assert_eq!(parse_value(text, &DataType::Utf8).unwrap(), ScalarValue::from(text));
+        }
+        assert!(parse_value(NULL_PARTITION, &DataType::Utf8).unwrap().is_null());
+    }
+
+    #[test]
+    fn a_value_is_never_rounded() {
+        for (data_type, fits, rounds) in [
+            (DataType::Decimal128(9, 2), "1.230", "1.239"),
+            (DataType::Date32, "9999-12-31", "2026-01-25T10:00:00"),
+            (DataType::Timestamp(TimeUnit::Second, None), "2026-01-25", "2026-01-25 00:00:00.5"),
+        ] {
+            assert!(parse_value(fits, &data_type).is_ok(), "{fits}");
+            assert!(parse_value(rounds, &data_type).is_err(), "{rounds}");
+        }
+    }
 }

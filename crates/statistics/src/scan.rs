@@ -199,16 +199,13 @@ impl Planner<'_> {
         } else {
             self.orderings = orderings(table, session, schema, &[])?;
         }
-        let (listed, strays) = (self.view.snapshot.files.len(), self.view.partitions.strays());
+        let listed = self.view.snapshot.files.len();
         let count = |name: &'static str, count| summary_metric(metrics).counter(name, 0).add(count);
         count("files_listed", listed);
-        count("files_pruned", listed - strays - self.selected.len());
+        count("files_pruned", listed - self.selected.len());
         count("statistics_files_loaded", loaded);
         let bytes = summary_metric(metrics).peak_memory_usage("statistics_bytes", 0);
         bytes.set(self.view.snapshot.memory_size());
-        if strays > 0 {
-            count("files_outside_partitions", strays);
-        }
         summary_metric(metrics).subset_time("statistics_load_time", 0).add_elapsed(started);
         Ok(())
     }

@@ -48,6 +48,8 @@ pub(crate) struct Snapshot {
     pub key: ListingKey,
     /// In order of path.
     pub files: Vec<Arc<FileId>>,
+    /// Files whose first bytes showed another format, in order of path.
+    pub not_parquet: Vec<Arc<FileId>>,
     pub learnt: Mutex<Learnt>,
     pub partitions: Mutex<Option<Arc<Partitions>>>,
     /// Each file's name in the index, once that is used.
@@ -78,6 +80,7 @@ impl Snapshot {
         Ok(Self {
             key,
             files,
+            not_parquet: Vec::new(),
             learnt: Mutex::new(learnt),
             partitions: Mutex::default(),
             fingerprints: OnceLock::new(),
@@ -87,6 +90,17 @@ impl Snapshot {
 
     pub fn position(&self, location: &str) -> Option<usize> {
         self.files.binary_search_by(|file| file.meta().location.as_ref().cmp(location)).ok()
+    }
+
+    pub fn file(&self, location: &str) -> Option<&Arc<FileId>> {
+        Some(&self.files[self.position(location)?])
+    }
+
+    /// Whether this version of `file` is known to hold another format.
+    pub fn is_not_parquet(&self, file: &Arc<FileId>) -> bool {
+        let location = &file.meta().location;
+        let found = self.not_parquet.binary_search_by(|other| other.meta().location.cmp(location));
+        found.is_ok_and(|position| self.not_parquet[position] == *file)
     }
 
     /// Whether a read has found that one of the files changed.
@@ -102,6 +116,7 @@ impl Snapshot {
         let columns: usize =
             self.learnt.lock().columns.values().map(|column| column.memory_size()).sum();
         let fingerprints = self.fingerprints.get().map_or(0, |all| size_of_val(all.as_slice()));
-        size_of::<Self>() + self.listing_bytes + columns + fingerprints
+        let others: usize = self.not_parquet.iter().map(|file| file.memory_size()).sum();
+        size_of::<Self>() + self.listing_bytes + others + columns + fingerprints
     }
 }

@@ -15,10 +15,18 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use parking_lot::Mutex;
 
 use crate::cache::Caches;
+use crate::table::may_be_inferred;
 use crate::{FastscanOptions, FastscanTable};
 
 /// Each live table that was seen, and what serves it.
-type Seen = Vec<(Weak<dyn TableProvider>, Option<Arc<FastscanTable>>)>;
+type Seen = Vec<(Weak<dyn TableProvider>, Option<Replacement>)>;
+
+#[derive(Clone)]
+struct Replacement {
+    table: Arc<FastscanTable>,
+    /// The same with every column nullable, if DataFusion may have inferred that one is not.
+    nullable: Option<Arc<FastscanTable>>,
+}
 
 pub(crate) struct SwapListingTables {
     caches: Caches,
@@ -38,6 +46,18 @@ impl SwapListingTables {
 
     /// The table that serves `provider`, if it is a listing table that we can serve.
     pub fn replacement(&self, provider: &Arc<dyn TableProvider>) -> Option<Arc<FastscanTable>> {
+        Some(self.look_up(provider)?.table)
+    }
+
+    /// As [`Self::replacement`], but without an inferred `NOT NULL`, and only if it had one.
+    pub fn nullable_replacement(
+        &self,
+        provider: &Arc<dyn TableProvider>,
+    ) -> Option<Arc<FastscanTable>> {
+        self.look_up(provider)?.nullable
+    }
+
+    fn look_up(&self, provider: &Arc<dyn TableProvider>) -> Option<Replacement> {
         let listing = provider.downcast_ref::<ListingTable>()?;
         let mut seen = self.seen.lock();
         seen.retain(|(table, _)| table.strong_count() > 0);
@@ -46,7 +66,13 @@ impl SwapListingTables {
             return replacement.clone();
         }
         let table = FastscanTable::try_from_listing(listing.clone()).ok();
-        let replacement = table.map(|table| Arc::new(table.with_default_caches(&self.caches)));
+        let replacement = table.map(|table| {
+            let table = table.with_default_caches(&self.caches);
+            let relaxes = may_be_inferred(listing)
+                && table.schema.fields().iter().any(|field| !field.is_nullable());
+            let nullable = relaxes.then(|| Arc::new(table.clone().with_nullable_columns()));
+            Replacement { table: Arc::new(table), nullable }
+        });
         seen.push((provider, replacement.clone()));
         replacement
     }

@@ -19,6 +19,11 @@ mod statistics {
     mod answers;
     mod folders;
     mod freshness;
+    mod layouts;
+    mod managed_tables;
+    mod nullability;
+    mod places;
     mod sources;
+    mod writes;
 }
 mod support;

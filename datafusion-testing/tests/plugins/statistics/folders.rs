@@ -13,7 +13,7 @@ async fn hidden_and_temporary_entries_are_not_data() {
     let litter = [
         "_SUCCESS",
         "_metadata",
-        "_delta_log/0.checkpoint.parquet",
+        "_checkpoints/0.parquet",
         "_temporary/0/_day=1/a.parquet",
         ".staging/a.parquet",
         "_day=1/.a.parquet.crc",

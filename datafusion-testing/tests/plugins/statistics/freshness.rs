@@ -38,8 +38,11 @@ async fn a_deleted_file_is_missed() {
     let (folder, context) = two_files().await;
     std::fs::remove_file(folder.path().join("a.parquet")).unwrap();
     assert_eq!(run(&context, SUMMARY).await.rows, ["3 10 12"]);
-    std::fs::remove_dir_all(folder.path()).unwrap();
+    std::fs::remove_file(folder.path().join("b.parquet")).unwrap();
     assert_eq!(run(&context, SUMMARY).await.rows, ["0 NULL NULL"]);
+    std::fs::remove_dir(folder.path()).unwrap();
+    let error = failure(&context, SUMMARY).await;
+    assert!(error.contains(&format!("{} is gone", folder.path().display())), "{error}");
 }
 
 #[tokio::test]

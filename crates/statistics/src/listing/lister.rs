@@ -1,0 +1,251 @@
+//! Lists one of a table's URLs, from the local disk, from the store or from DataFusion's cache.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use datafusion::catalog::Session;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::cache::TableScopedPath;
+use datafusion::execution::cache::cache_manager::CachedFileList;
+use datafusion_fastscan_footer::internal::{FileId, FileKind, FileStore, ManagedTable, blocking};
+use futures::{TryStreamExt, future};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use parking_lot::Mutex;
+
+use super::selection::{Selection, has_same_key};
+use crate::local::{self, LocalFile};
+use crate::snapshot::Snapshot;
+
+#[derive(Clone)]
+pub(super) struct Lister {
+    pub selection: Arc<Selection>,
+    pub store: Arc<FileStore>,
+    /// Files that have not changed since this snapshot keep their ids.
+    pub previous: Option<Arc<Snapshot>>,
+    /// The tables whose logs the listing has come across.
+    pub managed: Arc<Mutex<Vec<ManagedTable>>>,
+}
+
+impl Lister {
+    /// The files that may be data. It fails if a table format manages any of them.
+    pub async fn list(&self, session: &dyn Session) -> Result<Vec<Arc<FileId>>> {
+        let files = match session.runtime_env().cache_manager.get_list_files_cache_ttl() {
+            Some(_) => self.list_cached(session).await?,
+            None => future::join(self.list_now(session), self.look_above()).await.0?,
+        };
+        let is_named = |file: &Arc<FileId>| file.meta().location == *self.selection.url.prefix();
+        let holds_any = |table: &&ManagedTable| {
+            files.iter().any(|file| table.holds(&file.meta().location) && !is_named(file))
+        };
+        let refusal = self.managed.lock().iter().find(holds_any).map(|it| it.refusal(&self.store));
+        refusal.map_or(Ok(files), Err)
+    }
+
+    async fn look_above(&self) {
+        let url = &self.selection.url;
+        if url.is_collection() || url.file_extension().is_none() {
+            let table = ManagedTable::above(&self.store, url.prefix()).await;
+            self.managed.lock().extend(table);
+        }
+    }
+
+    /// Lists only the partition folder that the query needs, unless data may lie outside it.
+    async fn list_now(&self, session: &dyn Session) -> Result<Vec<Arc<FileId>>> {
+        let (root, partition) = (self.selection.url.prefix(), self.selection.partition());
+        if !partition.is_empty() {
+            let folder = |depth| {
+                partition[..depth].iter().fold(root.clone(), |path, name| path.join(name.as_str()))
+            };
+            let levels = partition.iter().enumerate();
+            let levels = levels.map(|(depth, name)| self.holds_only_siblings(folder(depth), name));
+            let inside = self.list_folder(session, folder(partition.len()));
+            let (files, tidy) = future::join(inside, future::join_all(levels)).await;
+            if !tidy.contains(&false) {
+                return files;
+            }
+            log::debug!("{} has entries beside its partitions; listing it all", self.selection.url);
+        }
+        self.list_folder(session, root.clone()).await
+    }
+
+    /// Whether all that matters in `folder` is partition folders with the same key as `sibling`.
+    async fn holds_only_siblings(&self, folder: Path, sibling: &str) -> bool {
+        let (selection, sibling) = (Arc::clone(&self.selection), sibling.to_owned());
+        let is_tidy = move |name: &str, is_folder: bool| match is_folder {
+            true if has_same_key(name, &sibling) => true,
+            true => selection.hides(name, true) && !ManagedTable::may_be_log(name),
+            false => selection.hides(name, false) || selection.kind(name) == FileKind::Other,
+        };
+        if let Some(path) = self.store.local_path(&folder) {
+            return blocking(move || local::all_entries(&path, is_tidy)).await.unwrap_or(false);
+        }
+        self.store.inner().list_with_delimiter(Some(&folder)).await.is_ok_and(|found| {
+            let folders = found.common_prefixes.iter().map(|path| (path, true));
+            let files = found.objects.iter().filter(|file| file.size > 0);
+            let mut entries = folders.chain(files.map(|file| (&file.location, false)));
+            entries.all(|(path, is_folder)| is_tidy(path.filename().unwrap_or_default(), is_folder))
+        })
+    }
+
+    async fn list_folder(&self, session: &dyn Session, folder: Path) -> Result<Vec<Arc<FileId>>> {
+        match self.store.local_path(&folder) {
+            Some(path) => self.list_local(session, path, folder).await,
+            None => self.identify(&self.objects(&folder).await?).await,
+        }
+    }
+
+    /// Lists through DataFusion's cache, so that its time to live and its invalidation apply.
+    async fn list_cached(&self, session: &dyn Session) -> Result<Vec<Arc<FileId>>> {
+        let (url, key) = (&self.selection.url, stock_cache_key(&self.selection.url));
+        let cache = session.runtime_env().cache_manager.get_list_files_cache();
+        if let Some(cached) = cache.as_ref().and_then(|cache| cache.get(&key)) {
+            // DataFusion fills the cache too, without looking above the folder.
+            if self.previous.is_none() {
+                self.look_above().await;
+            }
+            return self.identify(&cached.files).await;
+        }
+        let (objects, ()) = future::join(self.objects(url.prefix()), self.look_above()).await;
+        let listing = CachedFileList::new(objects?);
+        let is_one_file = listing.files.first().is_some_and(|it| it.location == *url.prefix());
+        if let Some(cache) = cache
+            && !is_one_file
+            && self.managed.lock().is_empty()
+        {
+            cache.put(&key, listing.clone());
+        }
+        self.identify(&listing.files).await
+    }
+
+    /// The object at `path`, or else those under it.
+    async fn objects(&self, path: &Path) -> Result<Vec<ObjectMeta>> {
+        let store = self.store.inner();
+        if !self.selection.url.is_collection() {
+            match store.head(path).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                found => return Ok(vec![found?]),
+            }
+        }
+        Ok(store.list(Some(path)).try_collect().await?)
+    }
+
+    async fn identify(&self, objects: &[ObjectMeta]) -> Result<Vec<Arc<FileId>>> {
+        let mut files = Vec::new();
+        for meta in objects {
+            let location = meta.location.as_ref();
+            if !self.selection.includes(&meta.location) {
+                self.note_log(location);
+                continue;
+            }
+            if !self.is_candidate(location, meta.size) {
+                continue;
+            }
+            let known = self.previous.as_ref().and_then(|previous| previous.file(location));
+            let same = |known: &&Arc<FileId>| match known.local_version() {
+                Some(_) => {
+                    (known.meta().size, known.meta().last_modified)
+                        == (meta.size, meta.last_modified)
+                }
+                None => known.meta() == meta,
+            };
+            files.push(match known.filter(same).filter(|known| !known.is_outdated()) {
+                Some(known) => Arc::clone(known),
+                None if self.store.is_local() => {
+                    match self.store.current_id(&meta.location).await {
+                        Err(cause) if is_not_found(&cause) => continue,
+                        id => id?,
+                    }
+                }
+                None => self.store.listed_id(meta.clone()),
+            });
+        }
+        Ok(files)
+    }
+
+    async fn list_local(
+        &self,
+        session: &dyn Session,
+        path: PathBuf,
+        folder: Path,
+    ) -> Result<Vec<Arc<FileId>>> {
+        let (lister, threads) = (self.clone(), session.config().target_partitions());
+        let listed = blocking(move || {
+            let files = local::list(path, folder.as_ref(), threads, &lister)?;
+            let now = SystemTime::now();
+            let pauses = files.iter().filter_map(|file| file.local_version()?.settling_time(now));
+            pauses.max().into_iter().for_each(std::thread::sleep);
+            Ok(files)
+        });
+        listed.await?
+    }
+
+    fn is_candidate(&self, location: &str, size: u64) -> bool {
+        let may_be_data = self.selection.may_be_data(location);
+        if !may_be_data || self.selection.kind(location) != FileKind::Parquet {
+            self.note_log(location);
+        }
+        may_be_data && size > 0
+    }
+
+    /// Remembers the table in whose log `location` lies, if there is one.
+    fn note_log(&self, location: &str) {
+        if let Some(table) = ManagedTable::with_log_entry(location) {
+            let mut managed = self.managed.lock();
+            if !managed.contains(&table) {
+                managed.push(table);
+            }
+        }
+    }
+}
+
+impl local::Visitor for Lister {
+    fn skips(&self, parent: &str, name: &str, is_folder: bool) -> bool {
+        let hidden = self.selection.hides(name, is_folder);
+        if hidden && is_folder {
+            self.note_log(&format!("{parent}{name}/"));
+        }
+        hidden
+    }
+
+    fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>> {
+        let (mut files, mut next) = (Vec::with_capacity(batch.len()), 0);
+        for (location, version) in batch {
+            let known = self.previous.as_ref().and_then(|previous| {
+                // The files of a small folder follow one another, which saves the search.
+                let follows = previous.files.get(next).map(|old| old.meta().location.as_ref());
+                let position =
+                    if follows == Some(&location) { next } else { previous.position(&location)? };
+                next = position + 1;
+                Some(&previous.files[position])
+            });
+            match known.filter(|old| old.local_version() == Some(&version) && !old.is_outdated()) {
+                Some(old) => files.push(Arc::clone(old)),
+                None if self.is_candidate(&location, version.size()) => {
+                    let invalid =
+                        |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
+                    let location = Path::parse(&location).map_err(invalid)?;
+                    if self.selection.includes(&location) {
+                        files.push(self.store.local_id(location, version));
+                    }
+                }
+                None => {}
+            }
+        }
+        Ok(files)
+    }
+}
+
+/// The key of `url` in DataFusion's cache of listings.
+pub(super) fn stock_cache_key(url: &ListingTableUrl) -> TableScopedPath {
+    TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() }
+}
+
+fn is_not_found(error: &DataFusionError) -> bool {
+    let DataFusionError::ObjectStore(cause) = error else {
+        return false;
+    };
+    matches!(**cause, object_store::Error::NotFound { .. })
+}

@@ -1,0 +1,87 @@
+//! The folder of a Delta, Iceberg or Hudi table is not plain Parquet.
+
+use datafusion_fastscan::FooterExt;
+
+use super::places::{Entry, Place};
+use crate::support::{failure, run, session, wide};
+
+const COUNT: &str = "SELECT count(*) FROM t";
+/// A file of each format's log, the folder of its data, and how the error says to read it.
+const FORMATS: [(&str, &str, &str); 3] = [
+    ("lake/t/_delta_log/00000000000000000000.json", "lake/t/", "delta-rs"),
+    ("lake/t/metadata/00001-5b2c.metadata.json", "lake/t/data/", "STORED AS ICEBERG"),
+    ("lake/t/.hoodie/hoodie.properties", "lake/t/", "hudi-rs"),
+];
+
+#[tokio::test]
+async fn it_is_refused_from_above_and_from_within() {
+    for (log, data, way_out) in FORMATS {
+        for place in Place::both() {
+            place.write(&format!("{data}day=a/0.parquet"), &wide(1, 0..2)).await;
+            place.put(log, "{}").await;
+            let inside = ["", "day=a/", "day=*/*.parquet"].map(|path| format!("{data}{path}"));
+            let around = ["lake/", "lake/t/", "lake/**/*.parquet"];
+            for path in inside.iter().map(String::as_str).chain(around) {
+                for entry in Entry::OURS {
+                    let error = place.query(entry, path, COUNT).await.unwrap_err();
+                    assert!(error.contains(way_out), "{entry:?} {path}: {error}");
+                }
+            }
+            for entry in Entry::STOCK {
+                let error = place.query(entry, data, COUNT).await.unwrap_err();
+                assert!(error.contains(way_out), "{entry:?}: {error}");
+            }
+            let one_file = format!("{data}day=a/0.parquet");
+            for entry in Entry::all() {
+                assert_eq!(place.query(entry, &one_file, COUNT).await.unwrap(), ["2"]);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_log_that_appears_later_is_noticed() {
+    for (log, data, way_out) in FORMATS {
+        for place in Place::both() {
+            place.write(&format!("{data}day=a/0.parquet"), &wide(1, 0..2)).await;
+            let context = place.open(Entry::Create, data).await.unwrap();
+            let statements = [COUNT, "SELECT count(*) FROM t WHERE day = 'a'"];
+            for sql in statements {
+                assert_eq!(run(&context, sql).await.rows, ["2"]);
+            }
+            place.put(log, "{}").await;
+            for sql in statements.into_iter().chain(["INSERT INTO t VALUES (1, 'a')"]) {
+                assert!(failure(&context, sql).await.contains(way_out), "{sql}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_footer_plug_in_alone_refuses_it_too() {
+    for (log, data, way_out) in FORMATS {
+        for place in Place::both() {
+            place.write(&format!("{data}day=a/0.parquet"), &wide(1, 0..2)).await;
+            place.put(log, "{}").await;
+            let context = session(FooterExt::with_fastscan_footer);
+            context.register_object_store(&"memory://bucket".parse().unwrap(), place.store.clone());
+            let url = place.url(&format!("{data}day=a/"));
+            run(&context, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}'"))
+                .await;
+            assert!(failure(&context, COUNT).await.contains(way_out));
+        }
+    }
+}
+
+#[tokio::test]
+async fn its_neighbours_and_lookalikes_are_read() {
+    for place in Place::both() {
+        place.put("lake/delta/_delta_log/0.json", "{}").await;
+        place.write("lake/delta/0.parquet", &wide(1, 0..5)).await;
+        place.put("lake/plain/metadata/owner.json", "{}").await;
+        place.write("lake/plain/data/0.parquet", &wide(1, 0..2)).await;
+        for path in ["lake/plain/", "lake/plain/data/", "lake/p*/**/*.parquet"] {
+            assert_eq!(place.query(Entry::Create, path, COUNT).await.unwrap(), ["2"], "{path}");
+        }
+    }
+}
