@@ -22,7 +22,7 @@ mutants=(
   invalidation-ignores-change-time crates/footer/src/identity.rs
   '(metadata.ctime(), metadata.ctime_nsec())' '(0, 0)'
 
-  invalidation-keeps-statistics crates/statistics/src/snapshot.rs
+  invalidation-keeps-statistics crates/statistics/src/listing/snapshot.rs
   'previous.files[position] == *file' 'true'
 )
 

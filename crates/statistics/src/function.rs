@@ -11,8 +11,8 @@ use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::swap::SwapListingTables;
-use crate::wanted::Kinds;
+use crate::model::wanted::Kinds;
+use crate::open::swap::SwapListingTables;
 use crate::{ColumnPath, FastscanTable, StatisticsRequest, StatisticsValue};
 
 #[derive(Debug)]

@@ -10,7 +10,6 @@
 //! need no lock: the loser of a race only reads some footers again. `docs/index.md` gives the
 //! format, which later releases must still read.
 
-mod fingerprint;
 mod folder;
 mod part;
 mod records;
@@ -23,14 +22,14 @@ use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
 use datafusion_fastscan_footer::internal::{blocking, file_schemas, table_schema};
 
-pub(crate) use self::fingerprint::Fingerprint;
 use self::folder::Folder;
 use self::part::Part;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
-use crate::column::exact;
-use crate::footers::put_facts;
 use crate::listing::Files;
-use crate::snapshot::{Learnt, Snapshot, TypedPath};
+use crate::listing::fingerprint::Fingerprint;
+use crate::listing::snapshot::{Learnt, Snapshot, TypedPath};
+use crate::model::column::exact;
+use crate::sources::footers::put_facts;
 use crate::{ColumnPath, FastscanOptions};
 
 /// One table's parts of the index. Its faults are warnings, and count as nothing being known.

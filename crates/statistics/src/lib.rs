@@ -21,33 +21,14 @@
 //! assert!(context.table_function("fastscan_statistics").is_ok());
 //! ```
 
-mod aggregate;
-mod answers;
-mod cache;
-mod column;
-mod context;
-mod create;
-mod drift;
-mod footers;
 mod function;
-mod gather;
 mod index;
 mod listing;
-mod local;
-mod nullability;
+mod model;
 mod open;
-mod ordering;
-mod partitions;
-#[cfg(feature = "sql")]
-mod repeated_keys;
-mod requests;
-mod scan;
-mod snapshot;
-mod swap;
+mod rules;
+mod sources;
 mod table;
-mod url_table;
-mod value;
-mod wanted;
 
 use std::sync::Arc;
 
@@ -57,11 +38,11 @@ use datafusion_fastscan_common::session;
 pub use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 use datafusion_fastscan_footer::FooterExt;
 
-pub use crate::answers::FileStatistics;
-pub use crate::cache::StatisticsCache;
-pub use crate::context::FastscanContextExt;
+pub use crate::listing::cache::StatisticsCache;
+pub use crate::model::value::{StatisticsSource, StatisticsValue};
+pub use crate::open::context::FastscanContextExt;
 pub use crate::table::FastscanTable;
-pub use crate::value::{StatisticsSource, StatisticsValue};
+pub use crate::table::answers::FileStatistics;
 
 /// Installs the statistics provider in a session.
 pub trait StatisticsExt: Sized {
@@ -78,20 +59,20 @@ pub trait StatisticsExt: Sized {
 impl StatisticsExt for SessionStateBuilder {
     fn with_fastscan_statistics(self) -> Self {
         let mut builder = self.with_fastscan_footer();
-        let caches = cache::Caches {
+        let caches = listing::cache::Caches {
             footers: session::shared(&mut builder),
             statistics: session::shared(&mut builder),
         };
-        create::ParquetTableFactory::install(&mut builder, &caches);
-        let swap = Arc::new(swap::SwapListingTables::new(caches));
+        open::create::ParquetTableFactory::install(&mut builder, &caches);
+        let swap = Arc::new(open::swap::SwapListingTables::new(caches));
         let function = function::StatisticsFunction(Arc::clone(&swap));
         session::put_table_function(&mut builder, "fastscan_statistics", Arc::new(function));
         #[cfg(feature = "sql")]
-        repeated_keys::MergeRepeatedKeys::install(&mut builder);
-        nullability::RelaxNullability(Arc::clone(&swap)).install(&mut builder);
+        open::repeated_keys::MergeRepeatedKeys::install(&mut builder);
+        open::nullability::RelaxNullability(Arc::clone(&swap)).install(&mut builder);
         session::put_logical_rule(&mut builder, swap);
-        session::put_logical_rule(&mut builder, Arc::new(requests::RequestStatistics));
-        session::put_physical_rule(&mut builder, Arc::new(aggregate::AnswerLeafAggregates));
+        session::put_logical_rule(&mut builder, Arc::new(rules::requests::RequestStatistics));
+        session::put_physical_rule(&mut builder, Arc::new(rules::aggregate::AnswerLeafAggregates));
         builder
     }
 

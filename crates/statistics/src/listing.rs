@@ -4,9 +4,14 @@
 //! cannot tell, its first bytes do. The result is compared with the last [`Snapshot`], so that
 //! what is known about unchanged files is kept.
 
+pub(crate) mod cache;
+pub(crate) mod fingerprint;
 mod lister;
+mod local;
 pub(crate) mod location;
+pub(crate) mod partitions;
 mod selection;
+pub(crate) mod snapshot;
 
 use std::sync::Arc;
 
@@ -18,8 +23,8 @@ use object_store::path::Path;
 use self::lister::{Lister, stock_cache_key};
 pub(crate) use self::location::{Listed, Location};
 use self::selection::Selection;
-use crate::cache::{Caches, ListingKey};
-use crate::snapshot::Snapshot;
+use crate::listing::cache::{Caches, ListingKey};
+use crate::listing::snapshot::Snapshot;
 
 /// How often planning starts over because a file changed under it.
 const MAX_ATTEMPTS: usize = 4;

@@ -1,5 +1,9 @@
 //! The table provider.
 
+pub(crate) mod answers;
+mod ordering;
+mod scan;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,10 +23,10 @@ use datafusion_catalog_listing::SchemaSource;
 use datafusion_fastscan_footer::internal::{FileId, FileStore, plain_parquet_options};
 use object_store::ObjectMeta;
 
-use crate::cache::Caches;
+use crate::listing::cache::Caches;
+use crate::listing::snapshot::Snapshot;
 use crate::listing::{Files, Listed, Location};
-use crate::snapshot::Snapshot;
-use crate::swap::may_have_adapter;
+use crate::open::swap::may_have_adapter;
 use crate::{FastscanOptions, StatisticsSource};
 
 /// A Parquet table that loads only the statistics that a query requests, prunes its files
@@ -253,7 +257,7 @@ impl TableProvider for FastscanTable {
         let enabled = FastscanOptions::of(session.config_options()).enabled;
         match self.stock.as_ref().filter(|_| !enabled && self.adapter.is_none()) {
             Some(stock) => stock.scan_with_args(session, args).await,
-            None => crate::scan::plan(self, session, &args).await.map(ScanResult::new),
+            None => crate::table::scan::plan(self, session, &args).await.map(ScanResult::new),
         }
     }
 

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use datafusion::arrow::error::ArrowError;
 use parking_lot::Mutex;
 
-use super::fingerprint::Fingerprint;
 use super::part::{Fault, PREAMBLE, Part, newer_version};
+use crate::listing::fingerprint::Fingerprint;
 
 const PART_ENDING: &str = ".fastscan";
 const DRAFT_ENDING: &str = ".fastscan-draft";

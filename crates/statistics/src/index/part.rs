@@ -17,7 +17,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::StreamWriter;
 
-use super::fingerprint::Fingerprint;
+use crate::listing::fingerprint::Fingerprint;
 
 const MAGIC: &[u8; 8] = b"FSCANIDX";
 const VERSION: u32 = 1;

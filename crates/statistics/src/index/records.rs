@@ -13,10 +13,10 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::stats::Precision;
 use datafusion_fastscan_common::pruning::{Bounds, Summary};
 
-use super::fingerprint::Fingerprint;
 use super::part::{Fault, Part};
-use crate::column::{Counts, Facts, FileColumn};
-use crate::snapshot::{FileFacts, SortKey};
+use crate::listing::fingerprint::Fingerprint;
+use crate::listing::snapshot::{FileFacts, SortKey};
+use crate::model::column::{Counts, Facts, FileColumn};
 
 /// What a part knows about each version of a file.
 pub(super) type Rows<T> = HashMap<Fingerprint, T, foldhash::fast::RandomState>;

@@ -16,8 +16,8 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use super::selection::{Selection, has_same_key};
-use crate::local::{self, LocalFile};
-use crate::snapshot::Snapshot;
+use crate::listing::local::{self, LocalFile};
+use crate::listing::snapshot::Snapshot;
 
 #[derive(Clone)]
 pub(super) struct Lister {

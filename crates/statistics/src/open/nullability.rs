@@ -16,7 +16,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use crate::FastscanOptions;
-use crate::swap::SwapListingTables;
+use crate::open::swap::SwapListingTables;
 
 #[derive(Debug)]
 pub(crate) struct RelaxNullability(pub Arc<SwapListingTables>);

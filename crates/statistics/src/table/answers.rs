@@ -6,9 +6,9 @@ use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
 use object_store::ObjectMeta;
 
-use crate::column::total;
-use crate::gather::{Gathered, View};
-use crate::wanted::{Kinds, Wanted};
+use crate::model::column::total;
+use crate::model::wanted::{Kinds, Wanted};
+use crate::sources::gather::{Gathered, View};
 use crate::{FastscanTable, StatisticsRequest, StatisticsValue};
 
 /// The answers for one file.

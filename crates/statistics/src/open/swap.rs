@@ -14,7 +14,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use parking_lot::Mutex;
 
-use crate::cache::Caches;
+use crate::listing::cache::Caches;
 use crate::table::may_be_inferred;
 use crate::{FastscanOptions, FastscanTable};
 

@@ -7,7 +7,7 @@ use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use crate::wanted::{Kinds, for_each_path};
+use crate::model::wanted::{Kinds, for_each_path};
 use crate::{ColumnPath, FastscanOptions, StatisticsRequest};
 
 #[derive(Debug)]

@@ -17,7 +17,7 @@ use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 
 use crate::listing::location::Listed;
-use crate::snapshot::Snapshot;
+use crate::listing::snapshot::Snapshot;
 
 #[derive(Debug)]
 pub(crate) struct Partitions {

@@ -12,9 +12,9 @@ use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 
-use crate::cache::Caches;
 use crate::listing::Listed;
-use crate::open::{Survey, listing_table};
+use crate::listing::cache::Caches;
+use crate::open::survey::{Survey, listing_table};
 use crate::{FastscanOptions, FastscanTable};
 
 /// Opens Parquet tables as `SessionContext` does, but infers their schema through the cache.
@@ -77,7 +77,7 @@ impl FastscanContextExt for SessionContext {
     }
 
     fn fastscan_enable_url_table(self) -> Self {
-        crate::url_table::enable(&self);
+        crate::open::url_table::enable(&self);
         self
     }
 }

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
 
 use crate::listing::Listed;
-use crate::open::{listing_table, partition_column};
+use crate::open::survey::{listing_table, partition_column};
 use crate::{FastscanOptions, FastscanTable};
 
 #[derive(Debug)]

@@ -23,8 +23,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_fastscan_common::plan::origin;
 use datafusion_fastscan_common::pruning::FileBounds;
 
-use crate::column::total;
-use crate::gather::Gathered;
+use crate::model::column::total;
+use crate::sources::gather::Gathered;
 use crate::{ColumnPath, FastscanOptions};
 
 /// The statistics of all of a scan's files together. One of them carries it as an extension.

@@ -13,9 +13,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 
-use crate::cache::Caches;
 use crate::listing::Listed;
-use crate::open::{Survey, listing_table, partition_column};
+use crate::listing::cache::Caches;
+use crate::open::survey::{Survey, listing_table, partition_column};
 use crate::{FastscanOptions, FastscanTable};
 
 const FILE_TYPE: &str = "PARQUET";

@@ -27,12 +27,12 @@ use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
 use datafusion_fastscan_footer::CachingReaderFactory;
 use datafusion_fastscan_footer::internal::summary_metric;
 
-use crate::aggregate::LeafStatistics;
-use crate::column::{exact, total};
-use crate::gather::{Gathered, View};
-use crate::ordering::orderings;
-use crate::partitions::confined_to;
-use crate::wanted::{Kinds, Wanted, for_each_path};
+use crate::listing::partitions::confined_to;
+use crate::model::column::{exact, total};
+use crate::model::wanted::{Kinds, Wanted, for_each_path};
+use crate::rules::aggregate::LeafStatistics;
+use crate::sources::gather::{Gathered, View};
+use crate::table::ordering::orderings;
 use crate::{ColumnPath, FastscanTable};
 
 /// The widest scan whose files get dense statistics merely for DataFusion's opener.

@@ -12,7 +12,7 @@ use quick_cache::sync::Cache;
 
 use crate::FastscanOptions;
 use crate::listing::location::Listed;
-use crate::snapshot::Snapshot;
+use crate::listing::snapshot::Snapshot;
 
 /// Which files a snapshot holds, and whose view of them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

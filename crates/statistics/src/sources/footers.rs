@@ -20,10 +20,10 @@ use datafusion_fastscan_footer::FooterCache;
 use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_file};
 use parking_lot::Mutex;
 
-use crate::column::{Facts, FileColumn};
 use crate::index::TableIndex;
 use crate::listing::Files;
-use crate::snapshot::{FileFacts, Learnt, Snapshot, SortKey, TypedPath};
+use crate::listing::snapshot::{FileFacts, Learnt, Snapshot, SortKey, TypedPath};
+use crate::model::column::{Facts, FileColumn};
 use crate::{ColumnPath, FastscanTable};
 
 /// Files read between merges, which bounds the facts that are held row by row.
@@ -226,7 +226,7 @@ impl Loader {
             return Ok(Arc::clone(known));
         }
         if let Some(options) = &self.inferred_with {
-            crate::drift::check(self.schema.fields(), footer, options)?;
+            crate::sources::drift::check(self.schema.fields(), footer, options)?;
         }
         let file: SchemaRef = match &self.adapter {
             Some(_) => Arc::new(footer.schema_with_metadata().await?),

@@ -16,9 +16,9 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan_footer::internal::{FileKind, plain_parquet_options};
 
-use crate::cache::{Caches, StatisticsCache};
 use crate::listing::Listed;
-use crate::open::{Survey, listing_table, partition_column};
+use crate::listing::cache::{Caches, StatisticsCache};
+use crate::open::survey::{Survey, listing_table, partition_column};
 use crate::{FastscanOptions, FastscanTable};
 
 const PARQUET: &str = "parquet";

@@ -9,12 +9,12 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion_fastscan_common::pruning::{Summary, keeps_order, value_type};
 
-use crate::column::{Facts, FileColumn, exact};
-use crate::footers::learn;
 use crate::listing::Files;
-use crate::partitions::Partitions;
-use crate::snapshot::{FileFacts, Snapshot, TypedPath};
-use crate::wanted::{Kinds, Wanted};
+use crate::listing::partitions::Partitions;
+use crate::listing::snapshot::{FileFacts, Snapshot, TypedPath};
+use crate::model::column::{Facts, FileColumn, exact};
+use crate::model::wanted::{Kinds, Wanted};
+use crate::sources::footers::learn;
 use crate::{ColumnPath, FastscanTable, StatisticsRequest, StatisticsSource, StatisticsValue};
 
 /// Statistics for a list of files. Each part has an entry for each of them.

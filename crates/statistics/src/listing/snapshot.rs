@@ -12,10 +12,10 @@ use datafusion_fastscan_footer::internal::FileId;
 use parking_lot::Mutex;
 
 use crate::ColumnPath;
-use crate::cache::ListingKey;
-use crate::column::FileColumn;
-use crate::index::Fingerprint;
-use crate::partitions::Partitions;
+use crate::listing::cache::ListingKey;
+use crate::listing::fingerprint::Fingerprint;
+use crate::listing::partitions::Partitions;
+use crate::model::column::FileColumn;
 
 /// A column in the type that some table gives it.
 pub(crate) type TypedPath = (ColumnPath, DataType);

@@ -11,7 +11,7 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, create_lex_orderi
 use datafusion_fastscan_common::pruning::value_type;
 
 use crate::FastscanTable;
-use crate::snapshot::{FileFacts, SortKey};
+use crate::listing::snapshot::{FileFacts, SortKey};
 
 /// The orderings that hold in `schema`, which has only some of the table's columns.
 ///
