@@ -8,12 +8,15 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::{MemTable, Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, TableReference, plan_datafusion_err};
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::ColumnPath;
 
+use crate::model::value::StatisticsValue;
 use crate::model::wanted::Kinds;
 use crate::open::swap::SwapListingTables;
-use crate::{ColumnPath, FastscanTable, StatisticsRequest, StatisticsValue};
+use crate::table::FastscanTable;
 
 #[derive(Debug)]
 pub(crate) struct StatisticsFunction(pub Arc<SwapListingTables>);
@@ -63,7 +66,7 @@ impl Report {
         for text in &self.columns {
             // A top-level column wins over a struct field that is spelt the same.
             let nested =
-                ColumnPath::parse(text).filter(|_| table.schema.fields().find(text).is_none());
+                ColumnPath::parse(text).filter(|_| table.schema().fields().find(text).is_none());
             requests.extend(Kinds::ALL.requests(&nested.unwrap_or_else(|| ColumnPath::new(text))));
         }
         requests

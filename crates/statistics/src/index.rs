@@ -20,6 +20,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
+use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 use datafusion_fastscan_footer::internal::{blocking, file_schemas, table_schema};
 
 use self::folder::Folder;
@@ -27,10 +28,9 @@ use self::part::Part;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
 use crate::listing::Files;
 use crate::listing::fingerprint::Fingerprint;
-use crate::listing::snapshot::{Learnt, Snapshot, TypedPath};
+use crate::listing::snapshot::Snapshot;
 use crate::model::column::exact;
-use crate::sources::footers::put_facts;
-use crate::{ColumnPath, FastscanOptions};
+use crate::model::files::{Learnt, TypedPath, put_facts};
 
 /// One table's parts of the index. Its faults are warnings, and count as nothing being known.
 #[derive(Clone)]
@@ -44,7 +44,9 @@ impl TableIndex {
     /// `None` if the index is off, or if the table has its own file list or adapter.
     pub fn open(files: &Files<'_>, snapshot: &Arc<Snapshot>) -> Option<Self> {
         let (options, key) = (FastscanOptions::of(files.session.config_options()), &snapshot.key);
-        let path = options.index_dir.as_ref().filter(|_| key.owner.is_none())?;
+        let (Some(path), None) = (&options.index_dir, key.owner) else {
+            return None;
+        };
         let table = key.listed.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
             table.text(url.as_str()).text(key.listed.stock_glob(url).unwrap_or_default())
         });
@@ -82,8 +84,11 @@ impl TableIndex {
                 file_schemas(files.session, &files.caches.footers, &files.store, unknown, options);
             let mut fresh = Rows::default();
             for (file, read) in missing.into_iter().zip(read.await?) {
-                let print = self.all_fingerprints()[file].filter(|_| !read.encrypted);
-                fresh.extend(print.map(|print| (print, Arc::clone(&read.schema))));
+                if let Some(print) = self.all_fingerprints()[file]
+                    && !read.encrypted
+                {
+                    fresh.insert(print, Arc::clone(&read.schema));
+                }
                 schemas[file] = Some(read.schema);
             }
             let index = self.clone();

@@ -23,8 +23,8 @@ use object_store::path::Path;
 use self::lister::{Lister, stock_cache_key};
 pub(crate) use self::location::{Listed, Location};
 use self::selection::Selection;
-use crate::listing::cache::{Caches, ListingKey};
-use crate::listing::snapshot::Snapshot;
+use crate::listing::cache::Caches;
+use crate::listing::snapshot::{ListingKey, Snapshot};
 
 /// How often planning starts over because a file changed under it.
 const MAX_ATTEMPTS: usize = 4;

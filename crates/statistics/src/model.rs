@@ -5,5 +5,6 @@
 //! A wide table so costs only the columns in use, and one pass over the arrays prunes all files.
 
 pub(crate) mod column;
+pub(crate) mod files;
 pub(crate) mod value;
 pub(crate) mod wanted;

@@ -4,6 +4,7 @@
 //! name, then the table's `StatisticsSource` if it has one, and then `footers`. That looks in the
 //! snapshot and in the index before it reads a footer. A new kind of source is added in `gather`.
 
-pub(crate) mod drift;
-pub(crate) mod footers;
+pub(crate) mod columns;
+mod drift;
+mod footers;
 pub(crate) mod gather;

@@ -15,8 +15,8 @@ use datafusion_fastscan_common::pruning::{Bounds, Summary};
 
 use super::part::{Fault, Part};
 use crate::listing::fingerprint::Fingerprint;
-use crate::listing::snapshot::{FileFacts, SortKey};
 use crate::model::column::{Counts, Facts, FileColumn};
+use crate::model::files::{FileFacts, SortKey};
 
 /// What a part knows about each version of a file.
 pub(super) type Rows<T> = HashMap<Fingerprint, T, foldhash::fast::RandomState>;
@@ -232,9 +232,10 @@ fn counts(counts: impl Iterator<Item = Precision<usize>>) -> ArrayRef {
 }
 
 fn count(counts: &UInt64Array, row: usize, is_exact: bool) -> Precision<usize> {
-    match usize::try_from(counts.value(row)).ok().filter(|_| counts.is_valid(row)) {
-        Some(count) if is_exact => Precision::Exact(count),
-        Some(count) => Precision::Inexact(count),
-        None => Precision::Absent,
+    match usize::try_from(counts.value(row)) {
+        _ if counts.is_null(row) => Precision::Absent,
+        Ok(count) if is_exact => Precision::Exact(count),
+        Ok(count) => Precision::Inexact(count),
+        Err(_) => Precision::Absent,
     }
 }

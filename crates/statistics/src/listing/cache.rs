@@ -4,27 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::budget::Budget;
 use datafusion_fastscan_footer::FooterCache;
-use object_store::path::Path;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use crate::FastscanOptions;
-use crate::listing::location::Listed;
-use crate::listing::snapshot::Snapshot;
-
-/// Which files a snapshot holds, and whose view of them.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct ListingKey {
-    pub store: Arc<str>,
-    pub listed: Listed,
-    pub ignore_subfolders: bool,
-    /// The partition folders that the listing was confined to.
-    pub prefix: Option<Path>,
-    /// Set for a table with its own file list or adapter, whose statistics suit no other.
-    pub owner: Option<u64>,
-}
+use crate::listing::snapshot::{ListingKey, Snapshot};
 
 #[derive(Clone)]
 struct BySize;

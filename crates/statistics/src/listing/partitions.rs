@@ -17,7 +17,6 @@ use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 
 use crate::listing::location::Listed;
-use crate::listing::snapshot::Snapshot;
 
 #[derive(Debug)]
 pub(crate) struct Partitions {
@@ -29,26 +28,28 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    /// The values of `columns` for the files of `snapshot`. It fails if a file's path lacks one.
-    pub fn of(snapshot: &Snapshot, columns: &Fields, store: &FileStore) -> Result<Arc<Self>> {
-        if let Some(known) =
-            snapshot.partitions.lock().as_ref().filter(|known| known.columns == *columns)
-        {
-            return Ok(Arc::clone(known));
-        }
-        let (mut folders, mut folder_of) = (Vec::new(), Vec::with_capacity(snapshot.files.len()));
+    /// The values of `columns` for `files`, which are in order of path. It fails if a file's
+    /// path lacks one.
+    pub fn new(
+        files: &[Arc<FileId>],
+        listed: &Listed,
+        columns: &Fields,
+        store: &FileStore,
+    ) -> Result<Self> {
+        let (mut folders, mut folder_of) = (Vec::new(), Vec::with_capacity(files.len()));
         if columns.is_empty() {
-            (folders, folder_of) = (vec![Vec::new()], vec![0; snapshot.files.len()]);
+            (folders, folder_of) = (vec![Vec::new()], vec![0; files.len()]);
         } else {
-            for files in by_folder(&snapshot.files) {
+            for files in by_folder(files) {
                 folder_of.extend(std::iter::repeat_n(folders.len() as u32, files.len()));
-                let file = &files[0].meta().location;
-                folders.push(parse(&snapshot.key.listed, file, columns, store)?);
+                folders.push(parse(listed, &files[0].meta().location, columns, store)?);
             }
         }
-        let partitions = Arc::new(Self { columns: columns.clone(), folders, folder_of });
-        *snapshot.partitions.lock() = Some(Arc::clone(&partitions));
-        Ok(partitions)
+        Ok(Self { columns: columns.clone(), folders, folder_of })
+    }
+
+    pub fn columns(&self) -> &Fields {
+        &self.columns
     }
 
     pub fn values(&self, file: u32) -> &[ScalarValue] {
@@ -176,7 +177,7 @@ pub(crate) fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
             let Expr::BinaryExpr(binary) = filter else { return None };
             let named =
                 binary.left.try_as_col()?.name == *column.name() && binary.op == Operator::Eq;
-            binary.right.as_literal().filter(|_| named)?.try_as_str()?
+            if named { binary.right.as_literal()?.try_as_str()? } else { None }
         })?;
         let plain =
             |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));

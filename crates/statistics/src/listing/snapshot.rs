@@ -4,43 +4,27 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::UInt32Array;
-use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
-use datafusion::common::stats::Precision;
-use datafusion_fastscan_footer::internal::FileId;
+use datafusion_fastscan_footer::internal::{FileId, FileStore};
+use object_store::path::Path;
 use parking_lot::Mutex;
 
-use crate::ColumnPath;
-use crate::listing::cache::ListingKey;
 use crate::listing::fingerprint::Fingerprint;
+use crate::listing::location::Listed;
 use crate::listing::partitions::Partitions;
-use crate::model::column::FileColumn;
+use crate::model::files::{FileFacts, Learnt};
 
-/// A column in the type that some table gives it.
-pub(crate) type TypedPath = (ColumnPath, DataType);
-
-/// A top-level column by which a file is sorted, in the file's type.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct SortKey {
-    pub name: String,
-    pub data_type: DataType,
-    pub options: SortOptions,
-}
-
-/// What is known about a whole file.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct FileFacts {
-    pub rows: Precision<usize>,
-    pub bytes: Precision<usize>,
-    pub sorted_by: Option<Arc<[SortKey]>>,
-}
-
-/// Statistics from footers. Each part has an entry for each file, and is replaced, not changed.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Learnt {
-    pub files: Arc<Vec<Option<FileFacts>>>,
-    pub columns: HashMap<TypedPath, Arc<FileColumn>>,
+/// Which files a snapshot holds, and whose view of them.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ListingKey {
+    pub store: Arc<str>,
+    pub listed: Listed,
+    pub ignore_subfolders: bool,
+    /// The partition folders that the listing was confined to.
+    pub prefix: Option<Path>,
+    /// Set for a table with its own file list or adapter, whose statistics suit no other.
+    pub owner: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -51,7 +35,7 @@ pub(crate) struct Snapshot {
     /// Files whose first bytes showed another format, in order of path.
     pub not_parquet: Vec<Arc<FileId>>,
     pub learnt: Mutex<Learnt>,
-    pub partitions: Mutex<Option<Arc<Partitions>>>,
+    partitions: Mutex<Option<Arc<Partitions>>>,
     /// Each file's name in the index, once that is used.
     pub fingerprints: OnceLock<Vec<Option<Fingerprint>>>,
     listing_bytes: usize,
@@ -86,6 +70,18 @@ impl Snapshot {
             fingerprints: OnceLock::new(),
             listing_bytes,
         })
+    }
+
+    /// The values of the partition `columns` for each file, which are parsed only once.
+    pub fn partitions(&self, columns: &Fields, store: &FileStore) -> Result<Arc<Partitions>> {
+        if let Some(known) = self.partitions.lock().as_ref()
+            && known.columns() == columns
+        {
+            return Ok(Arc::clone(known));
+        }
+        let partitions = Arc::new(Partitions::new(&self.files, &self.key.listed, columns, store)?);
+        *self.partitions.lock() = Some(Arc::clone(&partitions));
+        Ok(partitions)
     }
 
     pub fn position(&self, location: &str) -> Option<usize> {

@@ -57,7 +57,11 @@ impl FileColumn {
         Self {
             bounds: Bounds::new(data_type, facts.clone().map(|facts| &facts.summary)),
             entries: files.iter().map(entry).collect(),
-            sums: facts.filter(|_| has_sums).map(|facts| facts.sum.clone()).collect(),
+            sums: if has_sums {
+                facts.map(|facts| facts.sum.clone()).collect()
+            } else {
+                Vec::new()
+            },
         }
     }
 

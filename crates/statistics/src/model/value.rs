@@ -6,9 +6,8 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use object_store::ObjectMeta;
-
-use crate::StatisticsRequest;
 
 /// The answer to one [`StatisticsRequest`].
 ///

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::Expr;
-
-use crate::{ColumnPath, StatisticsRequest};
+use datafusion::logical_expr::statistics::StatisticsRequest;
+use datafusion_fastscan_common::ColumnPath;
 
 /// A set of per-column request kinds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

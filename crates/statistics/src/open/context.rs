@@ -10,12 +10,13 @@ use datafusion::datasource::file_format::options::ReadOptions;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 
 use crate::listing::Listed;
 use crate::listing::cache::Caches;
 use crate::open::survey::{Survey, listing_table};
-use crate::{FastscanOptions, FastscanTable};
+use crate::table::FastscanTable;
 
 /// Opens Parquet tables as `SessionContext` does, but infers their schema through the cache.
 ///
@@ -98,21 +99,29 @@ async fn open(
 ) -> Result<Option<FastscanTable>> {
     let session = context.state();
     let one_store = urls.iter().all(|url| url.object_store() == urls[0].object_store());
-    if !FastscanOptions::of(session.config_options()).enabled
-        || options.schema.is_some()
-        || !one_store
-    {
-        return Ok(None);
+    let leave = |reason| {
+        let url = urls.first().map_or("", |url| url.as_str());
+        log::debug!("DataFusion opens the table at {url}: {reason}");
+        Ok(None)
+    };
+    if !FastscanOptions::of(session.config_options()).enabled {
+        return leave("fastscan.enabled is false");
+    }
+    if options.schema.is_some() {
+        return leave("it has a schema already");
+    }
+    if !one_store {
+        return leave("its paths are not in one store");
     }
     let listing = options.to_listing_options(session.config(), session.default_table_options());
     let Some(parquet) = plain_parquet_options(listing.format.as_ref()) else {
-        return Ok(None);
+        return leave("it is encrypted");
     };
     let caches = Caches::default().for_session(&session);
     let listed = Listed::new(urls, &listing.file_extension)?;
     let survey = Survey::take(&session, &caches, &listed, Some(&parquet.global)).await?;
     let Some(schema) = survey.schema else {
-        return Ok(None);
+        return leave("it has no files");
     };
     let table = FastscanTable::new(listing_table(&listed, listing, &schema)?, listed)?;
     Ok(Some(table.with_default_caches(&caches).with_inferred_schema(true)))

@@ -11,12 +11,13 @@ use datafusion::datasource::listing::{ListingOptions, ListingTableUrl};
 use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::CreateExternalTable;
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 
 use crate::listing::Listed;
 use crate::listing::cache::Caches;
 use crate::open::survey::{Survey, listing_table, partition_column};
-use crate::{FastscanOptions, FastscanTable};
+use crate::table::FastscanTable;
 
 const FILE_TYPE: &str = "PARQUET";
 

@@ -14,8 +14,8 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion_fastscan_common::FastscanOptions;
 
-use crate::FastscanOptions;
 use crate::open::swap::SwapListingTables;
 
 #[derive(Debug)]

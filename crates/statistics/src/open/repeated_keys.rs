@@ -17,10 +17,11 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
+use datafusion_fastscan_common::FastscanOptions;
 
 use crate::listing::Listed;
 use crate::open::survey::{listing_table, partition_column};
-use crate::{FastscanOptions, FastscanTable};
+use crate::table::FastscanTable;
 
 #[derive(Debug)]
 pub(crate) struct MergeRepeatedKeys;

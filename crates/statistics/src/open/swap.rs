@@ -2,7 +2,7 @@
 //!
 //! `register_parquet`, `read_parquet` and `FROM 'path'` offer no other hook.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use datafusion::catalog::TableProvider;
@@ -12,11 +12,12 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion_fastscan_common::FastscanOptions;
 use parking_lot::Mutex;
 
 use crate::listing::cache::Caches;
-use crate::table::may_be_inferred;
-use crate::{FastscanOptions, FastscanTable};
+use crate::table::FastscanTable;
+use crate::table::stock::may_be_inferred;
 
 /// Each live table that was seen, and what serves it.
 type Seen = Vec<(Weak<dyn TableProvider>, Option<Replacement>)>;
@@ -65,11 +66,15 @@ impl SwapListingTables {
         if let Some((_, replacement)) = seen.iter().find(|(table, _)| table.ptr_eq(&provider)) {
             return replacement.clone();
         }
-        let table = FastscanTable::try_from_listing(listing.clone()).ok();
-        let replacement = table.map(|table| {
+        let table = FastscanTable::try_from_listing(listing.clone());
+        if let Err(reason) = &table {
+            let url = listing.table_paths().first().map_or("", |url| url.as_str());
+            log::debug!("The table at {url} is left to DataFusion: {}", reason.message());
+        }
+        let replacement = table.ok().map(|table| {
             let table = table.with_default_caches(&self.caches);
             let relaxes = may_be_inferred(listing)
-                && table.schema.fields().iter().any(|field| !field.is_nullable());
+                && table.schema().fields().iter().any(|field| !field.is_nullable());
             let nullable = relaxes.then(|| Arc::new(table.clone().with_nullable_columns()));
             Replacement { table: Arc::new(table), nullable }
         });
@@ -102,31 +107,4 @@ impl OptimizerRule for SwapListingTables {
         }
         Ok(Transformed::no(plan))
     }
-}
-
-/// Whether `table` may have an expression adapter. It has no getter, so its debug form is
-/// searched, and anything unexpected counts as a yes.
-pub(crate) fn may_have_adapter(table: &ListingTable) -> bool {
-    #[derive(Default)]
-    struct Search {
-        /// The pieces written since the field's name.
-        since_name: Option<usize>,
-        values: Vec<bool>,
-    }
-    impl Write for Search {
-        fn write_str(&mut self, piece: &str) -> fmt::Result {
-            self.since_name = match self.since_name {
-                _ if piece == "expr_adapter_factory" => Some(0),
-                Some(0) if piece == ": " => Some(1),
-                Some(1) => {
-                    self.values.push(piece == "None");
-                    None
-                }
-                _ => None,
-            };
-            Ok(())
-        }
-    }
-    let mut search = Search::default();
-    write!(search, "{table:?}").is_err() || search.values != [true]
 }

@@ -14,12 +14,13 @@ use datafusion::datasource::dynamic_file::DynamicListTableFactory;
 use datafusion::datasource::listing::{ListingOptions, ListingTableConfig, ListingTableUrl};
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_footer::internal::{FileKind, plain_parquet_options};
 
 use crate::listing::Listed;
 use crate::listing::cache::{Caches, StatisticsCache};
 use crate::open::survey::{Survey, listing_table, partition_column};
-use crate::{FastscanOptions, FastscanTable};
+use crate::table::FastscanTable;
 
 const PARQUET: &str = "parquet";
 
@@ -69,19 +70,22 @@ async fn open(session: &SessionState, name: &str) -> Result<Option<FastscanTable
     else {
         return Ok(None);
     };
-    if !installed
-        || session.runtime_env().object_store(&url).is_err()
-        || names_other_format(session, &url)?
-    {
+    if !installed || session.runtime_env().object_store(&url).is_err() {
+        return Ok(None);
+    }
+    if names_other_format(session, &url)? {
+        log::debug!("{url} is left to DataFusion: its name is that of another format");
         return Ok(None);
     }
     let format = format.create(session, &HashMap::new())?;
     let Some(options) = plain_parquet_options(format.as_ref()) else {
+        log::debug!("{url} is left to DataFusion: it is encrypted, or has a format of its own");
         return Ok(None);
     };
     let (caches, listed) = (Caches::default().for_session(session), Listed::new(&[url], PARQUET)?);
     let survey = Survey::take(session, &caches, &listed, Some(&options.global)).await?;
     let Some(schema) = &survey.schema else {
+        log::debug!("{} is left to DataFusion: it has no Parquet files", listed.urls[0]);
         return Ok(None);
     };
     let mut keys = Vec::new();

@@ -22,10 +22,10 @@ use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_fastscan_common::plan::origin;
 use datafusion_fastscan_common::pruning::FileBounds;
+use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 
 use crate::model::column::total;
 use crate::sources::gather::Gathered;
-use crate::{ColumnPath, FastscanOptions};
 
 /// The statistics of all of a scan's files together. One of them carries it as an extension.
 #[derive(Debug)]

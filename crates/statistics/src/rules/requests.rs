@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 
 use crate::model::wanted::{Kinds, for_each_path};
-use crate::{ColumnPath, FastscanOptions, StatisticsRequest};
 
 #[derive(Debug)]
 pub(crate) struct RequestStatistics;
@@ -101,7 +102,10 @@ impl Needs {
                 .iter()
                 .for_each(|key| self.add_expr(key, Kinds::DISTINCT.and(Kinds::NULLS)));
         }
-        for expr in aggregate.aggr_expr.iter().filter(|_| aggregate.group_expr.is_empty()) {
+        if !aggregate.group_expr.is_empty() {
+            return;
+        }
+        for expr in &aggregate.aggr_expr {
             let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
                 continue;
             };

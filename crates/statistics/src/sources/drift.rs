@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
+use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_footer::internal::{Footer, coerce_int96};
-
-use crate::ColumnPath;
 
 /// Fails if reading `footer`'s file as `table` could silently change a value.
 pub(crate) fn check(table: &Fields, footer: &Footer, options: &ParquetOptions) -> Result<()> {

@@ -15,6 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory,
 };
+use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::pruning::{Summary, ordered_operand};
 use datafusion_fastscan_footer::FooterCache;
 use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_file};
@@ -22,9 +23,10 @@ use parking_lot::Mutex;
 
 use crate::index::TableIndex;
 use crate::listing::Files;
-use crate::listing::snapshot::{FileFacts, Learnt, Snapshot, SortKey, TypedPath};
+use crate::listing::snapshot::Snapshot;
 use crate::model::column::{Facts, FileColumn};
-use crate::{ColumnPath, FastscanTable};
+use crate::model::files::{FileFacts, Learnt, SortKey, TypedPath, put_facts};
+use crate::sources::columns::TableColumns;
 
 /// Files read between merges, which bounds the facts that are held row by row.
 const FACTS_PER_ROUND: usize = 1 << 20;
@@ -59,7 +61,7 @@ struct Loader {
 /// What the footers say about `columns` in at least the `selected` files, and how many
 /// footers that took. The index, if there is one, is asked first.
 pub(crate) async fn learn(
-    table: &FastscanTable,
+    table: &TableColumns,
     files: &Files<'_>,
     snapshot: &Arc<Snapshot>,
     selected: &[u32],
@@ -112,7 +114,7 @@ fn lacking(learnt: &Learnt, files: &[u32], columns: &[TypedPath]) -> Vec<u32> {
 }
 
 async fn read_footers(
-    table: &FastscanTable,
+    table: &TableColumns,
     files: &Files<'_>,
     snapshot: &Arc<Snapshot>,
     learnt: &mut Learnt,
@@ -128,11 +130,7 @@ async fn read_footers(
             snapshot: Arc::clone(snapshot),
             schema: Arc::clone(&table.file_schema),
             adapter: table.adapter.clone(),
-            inferred_with: table
-                .options
-                .as_ref()
-                .filter(|_| table.inferred)
-                .map(|o| o.global.clone()),
+            inferred_with: table.inferred_with.clone(),
             columns: round.clone(),
             origins: Mutex::default(),
         });
@@ -162,24 +160,6 @@ fn merge(
         let facts = by_file.iter_mut().filter_map(|(file, facts)| Some((*file, facts.next()?)));
         put_facts(learnt, column, facts);
     }
-}
-
-/// Adds the facts of some files to what is known about `column`.
-pub(crate) fn put_facts(
-    learnt: &mut Learnt,
-    column: &TypedPath,
-    facts: impl Iterator<Item = (usize, Facts)>,
-) {
-    let (count, mut facts) = (learnt.files.len(), facts.peekable());
-    if facts.peek().is_none() {
-        return;
-    }
-    let mut all: Vec<_> = match learnt.columns.get(column) {
-        Some(known) => (0..count).map(|file| known.facts(file)).collect(),
-        None => vec![None; count],
-    };
-    facts.for_each(|(file, facts)| all[file] = Some(facts));
-    learnt.columns.insert(column.clone(), Arc::new(FileColumn::new(&column.1, &all)));
 }
 
 impl Loader {

@@ -7,15 +7,19 @@ use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::logical_expr::statistics::StatisticsRequest;
+use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::pruning::{Summary, keeps_order, value_type};
 
 use crate::listing::Files;
 use crate::listing::partitions::Partitions;
-use crate::listing::snapshot::{FileFacts, Snapshot, TypedPath};
+use crate::listing::snapshot::Snapshot;
 use crate::model::column::{Facts, FileColumn, exact};
+use crate::model::files::{FileFacts, TypedPath};
+use crate::model::value::{StatisticsSource, StatisticsValue};
 use crate::model::wanted::{Kinds, Wanted};
+use crate::sources::columns::TableColumns;
 use crate::sources::footers::learn;
-use crate::{ColumnPath, FastscanTable, StatisticsRequest, StatisticsSource, StatisticsValue};
 
 /// Statistics for a list of files. Each part has an entry for each of them.
 #[derive(Debug, Default)]
@@ -39,7 +43,7 @@ impl Gathered {
 
 /// A table's files at one moment.
 pub(crate) struct View<'a> {
-    pub table: &'a FastscanTable,
+    pub table: &'a TableColumns,
     pub files: &'a Files<'a>,
     pub snapshot: Arc<Snapshot>,
     pub partitions: Arc<Partitions>,
@@ -47,12 +51,11 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(
-        table: &'a FastscanTable,
+        table: &'a TableColumns,
         files: &'a Files<'a>,
         snapshot: Arc<Snapshot>,
     ) -> Result<Self> {
-        table.check_exists(&files.store, &snapshot)?;
-        let partitions = Partitions::of(&snapshot, &table.partition_columns, &files.store)?;
+        let partitions = snapshot.partitions(&table.partition_columns, &files.store)?;
         Ok(Self { table, files, snapshot, partitions })
     }
 

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use datafusion::catalog::Session;
 use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use object_store::ObjectMeta;
 
 use crate::model::column::total;
+use crate::model::value::StatisticsValue;
 use crate::model::wanted::{Kinds, Wanted};
-use crate::sources::gather::{Gathered, View};
-use crate::{FastscanTable, StatisticsRequest, StatisticsValue};
+use crate::sources::gather::Gathered;
+use crate::table::definition::Definition;
 
 /// The answers for one file.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +27,34 @@ pub struct FileStatistics {
 pub(crate) struct Answers(Vec<ObjectMeta>, Option<Gathered>);
 
 impl Answers {
+    pub(super) async fn load(
+        table: &Definition,
+        session: &dyn Session,
+        requests: &[StatisticsRequest],
+    ) -> Result<Self> {
+        let wanted = &Wanted::new(requests);
+        if let Some(unknown) =
+            wanted.columns.keys().find(|path| path.find(table.schema.fields()).is_none())
+        {
+            return plan_err!(
+                "Statistics were requested for {unknown}, which the table does not have"
+            );
+        }
+        let files = &table.files(session)?;
+        let answer = |snapshot| async move {
+            let view = table.view(files, snapshot)?;
+            let selected = view.partitions.select(session, &[])?;
+            let metas =
+                selected.iter().map(|file| view.snapshot.files[*file as usize].meta().clone());
+            let gathered = match session.config().collect_statistics() {
+                true => Some(view.gather(&selected, wanted, true).await?),
+                false => None,
+            };
+            Ok(Self(metas.collect(), gathered))
+        };
+        files.with_snapshot(answer).await
+    }
+
     pub fn table(&self, requests: &[StatisticsRequest]) -> Vec<StatisticsValue> {
         self.values(requests, 0..self.0.len())
     }
@@ -58,55 +88,5 @@ impl Answers {
             })
         };
         requests.iter().map(|request| value(request).unwrap_or_default()).collect()
-    }
-}
-
-impl FastscanTable {
-    /// The answer to each of `requests` for the whole table. No data is scanned.
-    ///
-    /// [`crate::ColumnPath::to_column`] names a struct field in a request.
-    pub async fn table_statistics(
-        &self,
-        session: &dyn Session,
-        requests: &[StatisticsRequest],
-    ) -> Result<Vec<StatisticsValue>> {
-        Ok(self.answers(session, requests).await?.table(requests))
-    }
-
-    /// The answers to `requests` for each file, in order of path. No data is scanned.
-    pub async fn file_statistics(
-        &self,
-        session: &dyn Session,
-        requests: &[StatisticsRequest],
-    ) -> Result<Vec<FileStatistics>> {
-        Ok(self.answers(session, requests).await?.files(requests))
-    }
-
-    pub(crate) async fn answers(
-        &self,
-        session: &dyn Session,
-        requests: &[StatisticsRequest],
-    ) -> Result<Answers> {
-        let wanted = &Wanted::new(requests);
-        if let Some(unknown) =
-            wanted.columns.keys().find(|path| path.find(self.schema.fields()).is_none())
-        {
-            return plan_err!(
-                "Statistics were requested for {unknown}, which the table does not have"
-            );
-        }
-        let files = &self.files(session)?;
-        let answer = |snapshot| async move {
-            let view = View::new(self, files, snapshot)?;
-            let selected = view.partitions.select(session, &[])?;
-            let metas =
-                selected.iter().map(|file| view.snapshot.files[*file as usize].meta().clone());
-            let gathered = match session.config().collect_statistics() {
-                true => Some(view.gather(&selected, wanted, true).await?),
-                false => None,
-            };
-            Ok(Answers(metas.collect(), gathered))
-        };
-        files.with_snapshot(answer).await
     }
 }

@@ -10,21 +10,23 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, create_lex_ordering};
 use datafusion_fastscan_common::pruning::value_type;
 
-use crate::FastscanTable;
-use crate::listing::snapshot::{FileFacts, SortKey};
+use crate::model::files::{FileFacts, SortKey};
+use crate::table::definition::Definition;
 
 /// The orderings that hold in `schema`, which has only some of the table's columns.
 ///
 /// `WITH ORDER` is taken on trust. Otherwise all `files` must prove the same order.
 pub(crate) fn orderings(
-    table: &FastscanTable,
+    table: &Definition,
     session: &dyn Session,
     schema: &SchemaRef,
     files: &[FileFacts],
 ) -> Result<Vec<LexOrdering>> {
     let declared = table.stock.as_ref().map_or(&[][..], |stock| &stock.options().file_sort_order);
     if declared.is_empty() {
-        return Ok(proven(schema, files).filter(|_| table.adapter.is_none()).into_iter().collect());
+        // An adapter may read a column from any other, whose order is not known.
+        let proven = if table.columns.adapter.is_none() { proven(schema, files) } else { None };
+        return Ok(proven.into_iter().collect());
     }
     // Rows sorted by (a, b) are not sorted by b, so an ordering ends at its first absent key.
     let present = |key: &&SortExpr| {

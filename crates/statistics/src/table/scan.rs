@@ -23,6 +23,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::file_scan_config::output_partitioning_from_partition_fields;
+use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
 use datafusion_fastscan_footer::CachingReaderFactory;
 use datafusion_fastscan_footer::internal::summary_metric;
@@ -32,14 +33,14 @@ use crate::model::column::{exact, total};
 use crate::model::wanted::{Kinds, Wanted, for_each_path};
 use crate::rules::aggregate::LeafStatistics;
 use crate::sources::gather::{Gathered, View};
+use crate::table::definition::Definition;
 use crate::table::ordering::orderings;
-use crate::{ColumnPath, FastscanTable};
 
 /// The widest scan whose files get dense statistics merely for DataFusion's opener.
 const MAX_DENSE_COLUMNS: usize = 64;
 
 pub(crate) async fn plan(
-    table: &FastscanTable,
+    table: &Definition,
     session: &dyn Session,
     args: &ScanArgs<'_>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
@@ -47,11 +48,11 @@ pub(crate) async fn plan(
     let request = &Request::new(table, session, args)?;
     let files = &table
         .files(session)?
-        .under(confined_to(&table.partition_columns, &request.partition_filters));
+        .under(confined_to(&table.columns.partition_columns, &request.partition_filters));
     let plan = |snapshot| async move {
-        let view = View::new(table, files, snapshot)?;
+        let view = table.view(files, snapshot)?;
         let selected = view.partitions.select(session, &request.partition_filters)?;
-        let source = request.source(&view);
+        let source = request.source(table, &view);
         let metrics = source.metrics().clone();
         summary_metric(&metrics).subset_time("listing_time", 0).add_elapsed(started);
         if view.snapshot.files.is_empty() {
@@ -59,6 +60,7 @@ pub(crate) async fn plan(
             return Ok(Arc::new(EmptyExec::new(Arc::new(schema))) as _);
         }
         let mut planner = Planner {
+            table,
             request,
             view,
             selected,
@@ -86,8 +88,8 @@ struct Request {
 }
 
 impl Request {
-    fn new(table: &FastscanTable, session: &dyn Session, args: &ScanArgs<'_>) -> Result<Self> {
-        let (fields, in_files) = (table.schema.fields(), table.file_schema.fields().len());
+    fn new(table: &Definition, session: &dyn Session, args: &ScanArgs<'_>) -> Result<Self> {
+        let (fields, in_files) = (table.schema.fields(), table.columns.file_schema.fields().len());
         let projected =
             args.projection().map_or_else(|| (0..fields.len()).collect(), <[usize]>::to_vec);
         let filters = args.filters().unwrap_or_default().iter().cloned();
@@ -99,7 +101,9 @@ impl Request {
         let named = filters.iter().flat_map(Expr::column_refs);
         touched.extend(named.filter_map(|column| Some(fields.find(&column.name)?.0)));
         // An adapter may compute one column from others.
-        touched.extend((0..in_files).filter(|_| table.adapter.is_some()));
+        if table.columns.adapter.is_some() {
+            touched.extend(0..in_files);
+        }
         let table_positions: Vec<_> = touched.into_iter().collect();
         let kept = table_positions
             .iter()
@@ -108,7 +112,7 @@ impl Request {
         let file_schema =
             Schema::new_with_metadata(kept.collect::<Fields>(), table.schema.metadata().clone());
         let schema = TableSchema::builder(Arc::new(file_schema))
-            .with_table_partition_cols(table.partition_columns.clone())
+            .with_table_partition_cols(table.columns.partition_columns.clone())
             .build();
 
         let mut wanted = Wanted::new(args.statistics_requests());
@@ -130,7 +134,7 @@ impl Request {
                 .iter()
                 .map(|at| table_positions.partition_point(|other| other < at))
                 .collect(),
-            limit: args.limit().filter(|_| filters.is_empty()),
+            limit: if filters.is_empty() { args.limit() } else { None },
             schema,
             table_positions,
             partition_filters,
@@ -138,8 +142,8 @@ impl Request {
         })
     }
 
-    fn source(&self, view: &View<'_>) -> ParquetSource {
-        let options = view.table.options.clone();
+    fn source(&self, table: &Definition, view: &View<'_>) -> ParquetSource {
+        let options = table.options.clone();
         let options = options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
         let (store, cache) =
             (Arc::clone(&view.files.store), Arc::clone(&view.files.caches.footers));
@@ -152,6 +156,7 @@ impl Request {
 }
 
 struct Planner<'a> {
+    table: &'a Definition,
     request: &'a Request,
     view: View<'a>,
     /// The files to scan, as positions in the snapshot.
@@ -165,7 +170,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     async fn choose_files(&mut self, metrics: &ExecutionPlanMetricsSet) -> Result<()> {
-        let (started, session, table) = (Instant::now(), self.view.files.session, self.view.table);
+        let (started, session, table) = (Instant::now(), self.view.files.session, self.table);
         let schema = self.request.schema.table_schema();
         let mut loaded = 0;
         if session.config().collect_statistics() {
@@ -182,7 +187,9 @@ impl Planner<'_> {
                 loaded += self.keep_enough_rows(limit).await?;
             }
             let mut gathered = self.view.gather(&self.selected, &self.request.wanted, true).await?;
-            if let Some(pruner) = self.request.pruner.as_ref().filter(|_| table.source.is_some()) {
+            if let Some(pruner) = &self.request.pruner
+                && table.columns.source.is_some()
+            {
                 let kept = self.prune(pruner, &gathered);
                 gathered.take(&kept)?;
             }
@@ -299,7 +306,8 @@ impl Planner<'_> {
         let rules = self.view.files.session.physical_optimizers();
         let stock_opener = !rules.iter().any(|rule| rule.name() == "fastscan_nested");
         let narrow = self.request.table_positions.len() <= MAX_DENSE_COLUMNS;
-        let dense = gathered.filter(|_| !self.orderings.is_empty() || (stock_opener && narrow));
+        let dense =
+            if !self.orderings.is_empty() || (stock_opener && narrow) { gathered } else { None };
         let sort_columns = self.sort_columns();
         let file = |(index, position): (usize, &u32)| {
             let id = &self.view.snapshot.files[*position as usize];
@@ -319,8 +327,8 @@ impl Planner<'_> {
             }
         };
         let mut files: Vec<_> = self.selected.iter().enumerate().map(file).collect();
-        if let (Some(first), Some(gathered)) =
-            (files.first_mut(), gathered.filter(|_| !self.truncated))
+        if let (Some(first), Some(gathered)) = (files.first_mut(), gathered)
+            && !self.truncated
         {
             LeafStatistics::of(gathered).map(|statistics| first.extensions.insert(statistics));
         }
@@ -328,17 +336,20 @@ impl Planner<'_> {
     }
 
     fn config(self, source: ParquetSource) -> Result<FileScanConfig> {
-        let (table, options) = (self.view.table, self.view.files.session.config_options());
+        let (table, options) = (self.table, self.view.files.session.config_options());
         let (schema, target) =
             (self.request.schema.table_schema(), options.execution.target_partitions.max(1));
         let files = FileGroup::new(self.partitioned_files());
 
         let min_partitions = options.optimizer.preserve_file_partitions;
-        let by_value = (min_partitions > 0 && !table.partition_columns.is_empty())
+        let by_value = (min_partitions > 0 && !table.columns.partition_columns.is_empty())
             .then(|| files.clone().group_by_partition_values(target))
             .filter(|groups| groups.len() >= min_partitions);
-        let by_bounds =
-            self.orderings.first().filter(|_| options.execution.split_file_groups_by_statistics);
+        let by_bounds = if options.execution.split_file_groups_by_statistics {
+            self.orderings.first()
+        } else {
+            None
+        };
         let by_bounds = by_bounds.and_then(|ordering| {
             let all = std::slice::from_ref(&files);
             FileScanConfig::split_groups_by_statistics_with_target_partitions(
@@ -349,7 +360,7 @@ impl Planner<'_> {
         let partitioning = by_value.as_ref().and_then(|groups| {
             output_partitioning_from_partition_fields(
                 schema,
-                &table.partition_columns,
+                &table.columns.partition_columns,
                 groups.len(),
             )
         });
@@ -380,7 +391,7 @@ impl Planner<'_> {
             .with_limit(self.request.limit)
             .with_output_ordering(self.orderings)
             .with_output_partitioning(partitioning)
-            .with_expr_adapter(table.adapter.clone())
+            .with_expr_adapter(table.columns.adapter.clone())
             .build())
     }
 }
