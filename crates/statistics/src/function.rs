@@ -13,8 +13,8 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::ColumnPath;
 
+use crate::model::request::StatisticKinds;
 use crate::model::value::StatisticsValue;
-use crate::model::wanted::Kinds;
 use crate::open::swap::SwapListingTables;
 use crate::table::FastscanTable;
 
@@ -65,9 +65,11 @@ impl Report {
         let mut requests = vec![StatisticsRequest::RowCount, StatisticsRequest::TotalByteSize];
         for text in &self.columns {
             // A top-level column wins over a struct field that is spelt the same.
-            let nested =
-                ColumnPath::parse(text).filter(|_| table.schema().fields().find(text).is_none());
-            requests.extend(Kinds::ALL.requests(&nested.unwrap_or_else(|| ColumnPath::new(text))));
+            let is_top_level = table.schema().fields().find(text).is_some();
+            let nested = if is_top_level { None } else { ColumnPath::parse(text) };
+            requests.extend(
+                StatisticKinds::ALL.requests(&nested.unwrap_or_else(|| ColumnPath::new(text))),
+            );
         }
         requests
     }
@@ -116,8 +118,10 @@ impl TableProvider for Report {
             .files(&requests)
             .into_iter()
             .map(|file| (Some(file.file.location), file.values));
-        let names: Vec<_> =
-            requests.iter().map(|r| Kinds::of(r).map(|(_, path)| path.to_string())).collect();
+        let names: Vec<_> = requests
+            .iter()
+            .map(|r| StatisticKinds::of(r).map(|(_, path)| path.to_string()))
+            .collect();
 
         let [mut files, mut columns, mut statistics, mut values] =
             [(); 4].map(|()| StringBuilder::new());

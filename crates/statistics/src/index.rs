@@ -1,18 +1,18 @@
 //! Schemas and statistics on disk, so that a new process plans without reading footers.
 //!
 //! ```text
-//! index_dir/<key>.fastscan    one part of one table: its schemas, its files, or one column
-//!   header, checksum          part.rs
+//! index_dir/<key>.fastscan    one segment of one table: its schemas, its files, or one column
+//!   header, checksum          segment.rs
 //!   a row for each file       records.rs; found by a fingerprint of the file's version
 //! ```
 //!
-//! No part refers to another, and a row holds for as long as its file is unchanged. So writers
+//! No segment refers to another, and a row holds for as long as its file is unchanged. So writers
 //! need no lock: the loser of a race only reads some footers again. `docs/index.md` gives the
 //! format, which later releases must still read.
 
 mod folder;
-mod part;
 mod records;
+mod segment;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,15 +24,15 @@ use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 use datafusion_fastscan_footer::internal::{blocking, file_schemas, table_schema};
 
 use self::folder::Folder;
-use self::part::Part;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};
+use self::segment::Segment;
 use crate::listing::Files;
 use crate::listing::fingerprint::Fingerprint;
 use crate::listing::snapshot::Snapshot;
 use crate::model::column::exact;
-use crate::model::files::{Learnt, TypedPath, put_facts};
+use crate::model::files::{LoadedStatistics, TypedPath, put_column_stats};
 
-/// One table's parts of the index. Its faults are warnings, and count as nothing being known.
+/// One table's segments of the index. Its faults are warnings, and count as nothing being known.
 #[derive(Clone)]
 pub(crate) struct TableIndex {
     folder: Folder,
@@ -53,7 +53,7 @@ impl TableIndex {
         let table = table.text(&key.listed.extension).number(key.ignore_subfolders.into());
         Some(Self {
             folder: Folder::new(path.clone(), options.index_size as u64),
-            // A listing of one partition has parts of its own, or it could not tell which of
+            // A listing of one partition has segments of its own, or it could not tell which of
             // their rows are stale.
             table: key.prefix.iter().fold(table, |table, folder| table.text(folder.as_ref())),
             snapshot: Arc::clone(snapshot),
@@ -102,64 +102,69 @@ impl TableIndex {
         table_schema(&files.store, ids.iter().zip(schemas.iter().flatten()), options)
     }
 
-    /// `learnt`, with what the index knows about `columns` in the `missing` files.
+    /// `statistics`, with what the index knows about `columns` in the `missing` files.
     pub async fn restore(
         &self,
-        mut learnt: Learnt,
+        mut statistics: LoadedStatistics,
         missing: &[u32],
         columns: &[TypedPath],
-    ) -> Result<Learnt> {
+    ) -> Result<LoadedStatistics> {
         let (index, missing, columns) = (self.clone(), missing.to_vec(), columns.to_vec());
         blocking(move || {
             let files = index.fingerprints(missing);
-            if files.iter().any(|(file, _)| learnt.files[*file].is_none()) {
+            if files.iter().any(|(file, _)| statistics.files[*file].is_none()) {
                 let mut rows = index.load(index.files_key(), &FileRecords);
-                let known = Arc::make_mut(&mut learnt.files);
+                let known = Arc::make_mut(&mut statistics.files);
                 for (file, print) in &files {
-                    if let Some((facts, tail_size)) = rows.remove(print) {
-                        known[*file] = Some(facts);
+                    if let Some((stats, tail_size)) = rows.remove(print) {
+                        known[*file] = Some(stats);
                         tail_size.inspect(|size| index.snapshot.files[*file].set_tail_size(*size));
                     }
                 }
             }
             for column in &columns {
-                index.restore_column(&mut learnt, column, &files)?;
+                index.restore_column(&mut statistics, column, &files)?;
             }
-            Ok(learnt)
+            Ok(statistics)
         })
         .await?
     }
 
     fn restore_column(
         &self,
-        learnt: &mut Learnt,
+        statistics: &mut LoadedStatistics,
         column: &TypedPath,
         files: &[(usize, Fingerprint)],
     ) -> Result<()> {
-        let decode = |part: &Part| ColumnRecords(&column.1).decode_whole(part);
+        let decode = |segment: &Segment| ColumnRecords(&column.1).decode_whole(segment);
         let Some((stored, rows)) = self.folder.read(self.column_key(&column.0), decode) else {
             return Ok(());
         };
         let found = files.iter().filter_map(|(file, print)| Some((*file, *rows.get(print)?)));
-        if learnt.columns.contains_key(column) {
-            let facts = found.filter_map(|(file, row)| Some((file, stored.facts(row as usize)?)));
-            put_facts(learnt, column, facts);
+        if statistics.columns.contains_key(column) {
+            let stats = found.filter_map(|(file, row)| Some((file, stored.stats(row as usize)?)));
+            put_column_stats(statistics, column, stats);
         } else {
-            let mut positions = vec![None; learnt.files.len()];
+            let mut positions = vec![None; statistics.files.len()];
             found.for_each(|(file, row)| positions[file] = Some(row));
-            learnt.columns.insert(column.clone(), Arc::new(stored.take(&positions.into())?));
+            statistics.columns.insert(column.clone(), Arc::new(stored.take(&positions.into())?));
         }
         Ok(())
     }
 
     /// Keeps what the footers of the `read` files have just said about `columns`.
-    pub async fn save(&self, learnt: &Learnt, read: &[u32], columns: &[TypedPath]) -> Result<()> {
-        let (index, learnt) = (self.clone(), learnt.clone());
+    pub async fn save(
+        &self,
+        statistics: &LoadedStatistics,
+        read: &[u32],
+        columns: &[TypedPath],
+    ) -> Result<()> {
+        let (index, statistics) = (self.clone(), statistics.clone());
         let (mut read, columns) = (read.to_vec(), columns.to_vec());
         blocking(move || {
             // An encrypted file has no row count, since its footer is never opened here.
             let whole =
-                |file: usize| learnt.files[file].as_ref().filter(|f| exact(f.rows).is_some());
+                |file: usize| statistics.files[file].as_ref().filter(|f| exact(f.rows).is_some());
             read.retain(|file| whole(*file as usize).is_some());
             let files = index.fingerprints(read);
             let rows = files.iter().filter_map(|(file, print)| {
@@ -168,7 +173,7 @@ impl TableIndex {
             let mut grown = index.add(index.files_key(), &FileRecords, rows.collect());
             for column in &columns {
                 let rows = files.iter().filter_map(|(file, print)| {
-                    Some((*print, learnt.columns.get(column)?.facts(*file)?))
+                    Some((*print, statistics.columns.get(column)?.stats(*file)?))
                 });
                 let key = index.column_key(&column.0);
                 grown |= index.add(key, &ColumnRecords(&column.1), rows.collect());
@@ -200,10 +205,10 @@ impl TableIndex {
     }
 
     fn load<R: Records>(&self, key: Fingerprint, records: &R) -> Rows<R::Row> {
-        self.folder.read(key, |part| records.decode(part)).unwrap_or_default()
+        self.folder.read(key, |segment| records.decode(segment)).unwrap_or_default()
     }
 
-    /// Adds `fresh` to a part, and returns whether that changed it.
+    /// Adds `fresh` to a segment, and returns whether that changed it.
     fn add<R: Records>(&self, key: Fingerprint, records: &R, fresh: Rows<R::Row>) -> bool {
         if fresh.is_empty() {
             return false;

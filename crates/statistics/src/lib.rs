@@ -8,6 +8,11 @@
 //!            StatisticsSource, then footers; kept by column across files
 //! ```
 //!
+//! The modules are layers, and each imports only from those before it: `model` (requests and
+//! statistics), `listing` (which files a table has), `index` (statistics on disk), `sources` (where
+//! statistics come from), `rules` (the optimizer rules), `table` (the provider and its scan) and
+//! `open` (the ways in which a table becomes ours).
+//!
 //! Files are listed for every query, and only those that changed are read again. With
 //! `fastscan.index_dir` set, schemas and statistics also outlive the process.
 //!

@@ -6,5 +6,5 @@
 
 pub(crate) mod column;
 pub(crate) mod files;
+pub(crate) mod request;
 pub(crate) mod value;
-pub(crate) mod wanted;

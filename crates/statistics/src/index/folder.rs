@@ -10,12 +10,12 @@ use std::time::{Duration, SystemTime};
 use datafusion::arrow::error::ArrowError;
 use parking_lot::Mutex;
 
-use super::part::{Fault, PREAMBLE, Part, newer_version};
+use super::segment::{Fault, PREAMBLE, Segment, newer_version};
 use crate::listing::fingerprint::Fingerprint;
 
-const PART_ENDING: &str = ".fastscan";
+const SEGMENT_ENDING: &str = ".fastscan";
 const DRAFT_ENDING: &str = ".fastscan-draft";
-/// A part's time says when it was last used, to within this. A draft as old has lost its writer.
+/// A segment's time says when it was last used, to within this. A draft as old has lost its writer.
 const STALE: Duration = Duration::from_secs(600);
 /// How many warnings are remembered, so as not to repeat them.
 const MAX_WARNINGS: usize = 1024;
@@ -31,19 +31,19 @@ impl Folder {
         Self { path, capacity }
     }
 
-    fn part_path(&self, key: Fingerprint) -> PathBuf {
-        self.path.join(format!("{key}{PART_ENDING}"))
+    fn segment_path(&self, key: Fingerprint) -> PathBuf {
+        self.path.join(format!("{key}{SEGMENT_ENDING}"))
     }
 
-    /// What `decode` makes of the part `key`, if that is there and usable.
+    /// What `decode` makes of the segment `key`, if that is there and usable.
     pub fn read<T>(
         &self,
         key: Fingerprint,
-        decode: impl FnOnce(&Part) -> Result<T, Fault>,
+        decode: impl FnOnce(&Segment) -> Result<T, Fault>,
     ) -> Option<T> {
-        let path = self.part_path(key);
+        let path = self.segment_path(key);
         let cause = match self.read_bytes(&path) {
-            Ok(bytes) => match Part::decode(&bytes, key).and_then(|part| decode(&part)) {
+            Ok(bytes) => match Segment::decode(&bytes, key).and_then(|segment| decode(&segment)) {
                 Ok(decoded) => return Some(decoded),
                 Err(Fault::Unsuitable) => return None,
                 Err(Fault::Newer(version)) => format!("is of the newer format version {version}"),
@@ -61,7 +61,7 @@ impl Folder {
     }
 
     fn read_bytes(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let (file, metadata) = open_part(path)?;
+        let (file, metadata) = open_segment(path)?;
         if metadata.len() > self.capacity {
             return Err(io::Error::other("it is larger than fastscan.index_size"));
         }
@@ -74,17 +74,17 @@ impl Folder {
         Ok(bytes)
     }
 
-    /// Replaces the part `key` in one step, and returns whether it did.
-    pub fn write(&self, key: Fingerprint, part: Result<Part, ArrowError>) -> bool {
-        let path = self.part_path(key);
+    /// Replaces the segment `key` in one step, and returns whether it did.
+    pub fn write(&self, key: Fingerprint, segment: Result<Segment, ArrowError>) -> bool {
+        let path = self.segment_path(key);
         let mut preamble = [0; PREAMBLE];
         let has_preamble =
-            open_part(&path).and_then(|(mut file, _)| file.read_exact(&mut preamble));
+            open_segment(&path).and_then(|(mut file, _)| file.read_exact(&mut preamble));
         // The release that wrote it may still be using it.
         if has_preamble.is_ok() && newer_version(&preamble).is_some() {
             return false;
         }
-        let bytes = part.and_then(|part| part.encode(key)).map_err(io::Error::other);
+        let bytes = segment.and_then(|segment| segment.encode(key)).map_err(io::Error::other);
         let written = bytes.and_then(|bytes| self.write_bytes(key, &path, &bytes));
         if let Err(cause) = &written {
             warn(format_args!("The index in {} cannot be written: {cause}", self.path.display()));
@@ -92,7 +92,7 @@ impl Folder {
         written.is_ok()
     }
 
-    /// Nothing is synced: the checksum reveals a part that a power cut has torn.
+    /// Nothing is synced: the checksum reveals a segment that a power cut has torn.
     fn write_bytes(&self, key: Fingerprint, path: &Path, bytes: &[u8]) -> io::Result<()> {
         if bytes.len() as u64 > self.capacity {
             return Err(io::Error::other("a file would be larger than fastscan.index_size"));
@@ -110,9 +110,9 @@ impl Folder {
         draft.persist(path).map(drop).map_err(|failure| failure.error)
     }
 
-    /// Deletes abandoned drafts, and the parts used longest ago until the rest fit.
+    /// Deletes abandoned drafts, and the segments used longest ago until the rest fit.
     pub fn trim(&self) {
-        let mut parts = Vec::new();
+        let mut segments = Vec::new();
         for entry in fs::read_dir(&self.path).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let (Some(ending), Ok(metadata)) =
@@ -120,15 +120,15 @@ impl Folder {
             else {
                 continue;
             };
-            if ending == PART_ENDING {
-                parts.push((metadata.modified().ok(), metadata.len(), entry.path()));
+            if ending == SEGMENT_ENDING {
+                segments.push((metadata.modified().ok(), metadata.len(), entry.path()));
             } else if ending.ends_with(DRAFT_ENDING) && is_stale(&metadata) {
                 remove(&entry.path());
             }
         }
-        parts.sort_unstable();
-        let mut total = parts.iter().map(|(_, size, _)| *size).fold(0, u64::saturating_add);
-        for (_, size, path) in parts {
+        segments.sort_unstable();
+        let mut total = segments.iter().map(|(_, size, _)| *size).fold(0, u64::saturating_add);
+        for (_, size, path) in segments {
             if total > self.capacity && remove(&path) {
                 total = total.saturating_sub(size);
             }
@@ -142,14 +142,14 @@ fn after_key(name: &str) -> Option<&str> {
     key.bytes().all(|digit| digit.is_ascii_hexdigit()).then_some(rest)
 }
 
-fn open_part(path: &Path) -> io::Result<(File, Metadata)> {
+fn open_segment(path: &Path) -> io::Result<(File, Metadata)> {
     // Opening a pipe would wait for ever.
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
     let file = File::open(path)?;
     let metadata = file.metadata()?;
-    // Whoever can write a part decides which files a query skips.
+    // Whoever can write a segment decides which files a query skips.
     #[cfg(unix)]
     {
         use std::os::unix::fs::MetadataExt;

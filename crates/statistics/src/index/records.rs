@@ -1,4 +1,4 @@
-//! The rows of each kind of part, as Arrow columns.
+//! The rows of each kind of segment, as Arrow columns.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -13,21 +13,21 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::stats::Precision;
 use datafusion_fastscan_common::pruning::{Bounds, Summary};
 
-use super::part::{Fault, Part};
+use super::segment::{Fault, Segment};
 use crate::listing::fingerprint::Fingerprint;
-use crate::model::column::{Counts, Facts, FileColumn};
-use crate::model::files::{FileFacts, SortKey};
+use crate::model::column::{ColumnStats, ColumnStatsArray, Counts};
+use crate::model::files::{FileStats, SortKey};
 
-/// What a part knows about each version of a file.
+/// What a segment knows about each version of a file.
 pub(super) type Rows<T> = HashMap<Fingerprint, T, foldhash::fast::RandomState>;
 
-/// One kind of part.
+/// One kind of segment.
 pub(super) trait Records {
     type Row;
 
-    fn encode(&self, rows: &Rows<Self::Row>) -> Result<Part, ArrowError>;
+    fn encode(&self, rows: &Rows<Self::Row>) -> Result<Segment, ArrowError>;
 
-    fn decode(&self, part: &Part) -> Result<Rows<Self::Row>, Fault>;
+    fn decode(&self, segment: &Segment) -> Result<Rows<Self::Row>, Fault>;
 }
 
 /// Each file's schema.
@@ -36,19 +36,19 @@ pub(super) struct SchemaRecords;
 impl Records for SchemaRecords {
     type Row = SchemaRef;
 
-    fn encode(&self, rows: &Rows<SchemaRef>) -> Result<Part, ArrowError> {
+    fn encode(&self, rows: &Rows<SchemaRef>) -> Result<Segment, ArrowError> {
         let (mut schemas, mut by_address) = (Distinct::default(), HashMap::new());
         // Addresses first, since hashing a schema costs its width.
         let position = |schema: &SchemaRef| {
             *by_address.entry(Arc::as_ptr(schema)).or_insert_with(|| schemas.position(schema))
         };
         let positions = UInt32Array::from_iter_values(rows.values().map(position));
-        part(rows, [("schema", Arc::new(positions) as _)], schemas.values)
+        segment(rows, [("schema", Arc::new(positions) as _)], schemas.values)
     }
 
-    fn decode(&self, part: &Part) -> Result<Rows<SchemaRef>, Fault> {
-        let positions: &UInt32Array = column(part, "schema")?;
-        read_rows(part, |row| referred(&part.schemas, positions.value(row)))
+    fn decode(&self, segment: &Segment) -> Result<Rows<SchemaRef>, Fault> {
+        let positions: &UInt32Array = column(segment, "schema")?;
+        read_rows(segment, |row| referred(&segment.schemas, positions.value(row)))
     }
 }
 
@@ -56,11 +56,11 @@ impl Records for SchemaRecords {
 pub(super) struct FileRecords;
 
 impl Records for FileRecords {
-    type Row = (FileFacts, Option<u32>);
+    type Row = (FileStats, Option<u32>);
 
-    fn encode(&self, rows: &Rows<Self::Row>) -> Result<Part, ArrowError> {
+    fn encode(&self, rows: &Rows<Self::Row>) -> Result<Segment, ArrowError> {
         let (files, mut orders) = (|| rows.values().map(|(file, _)| file), Distinct::default());
-        let order = |file: &FileFacts| {
+        let order = |file: &FileStats| {
             let keys: Fields = file.sorted_by.as_ref()?.iter().map(sort_field).collect();
             Some(orders.position(&Arc::new(Schema::new(keys))))
         };
@@ -70,20 +70,20 @@ impl Records for FileRecords {
             ("tail_size", Arc::new(UInt32Array::from_iter(rows.values().map(|(_, tail)| *tail)))),
             ("order", Arc::new(UInt32Array::from_iter(files().map(order)))),
         ];
-        part(rows, columns, orders.values)
+        segment(rows, columns, orders.values)
     }
 
-    fn decode(&self, part: &Part) -> Result<Rows<Self::Row>, Fault> {
+    fn decode(&self, segment: &Segment) -> Result<Rows<Self::Row>, Fault> {
         let keys = |order: &SchemaRef| order.fields().iter().map(sort_key).collect();
-        let orders: Vec<Arc<[SortKey]>> = part.schemas.iter().map(keys).collect();
-        let (rows, bytes) = (column(part, "rows")?, column(part, "bytes")?);
-        let tail_size: &UInt32Array = column(part, "tail_size")?;
-        let order: &UInt32Array = column(part, "order")?;
-        read_rows(part, |row| {
+        let orders: Vec<Arc<[SortKey]>> = segment.schemas.iter().map(keys).collect();
+        let (rows, bytes) = (column(segment, "rows")?, column(segment, "bytes")?);
+        let tail_size: &UInt32Array = column(segment, "tail_size")?;
+        let order: &UInt32Array = column(segment, "order")?;
+        read_rows(segment, |row| {
             let sorted_by = order.is_valid(row).then(|| referred(&orders, order.value(row)));
             let (rows, bytes) = (count(rows, row, true), count(bytes, row, false));
-            let facts = FileFacts { rows, bytes, sorted_by: sorted_by.transpose()? };
-            Ok((facts, tail_size.is_valid(row).then(|| tail_size.value(row))))
+            let stats = FileStats { rows, bytes, sorted_by: sorted_by.transpose()? };
+            Ok((stats, tail_size.is_valid(row).then(|| tail_size.value(row))))
         })
     }
 }
@@ -105,53 +105,54 @@ fn sort_key(field: &FieldRef) -> SortKey {
 pub(super) struct ColumnRecords<'a>(pub &'a DataType);
 
 impl Records for ColumnRecords<'_> {
-    type Row = Facts;
+    type Row = ColumnStats;
 
-    fn encode(&self, rows: &Rows<Facts>) -> Result<Part, ArrowError> {
-        let bounds = Bounds::new(self.0, rows.values().map(|facts| &facts.summary));
-        let flags = |flag: fn(&Facts) -> bool| -> ArrayRef {
+    fn encode(&self, rows: &Rows<ColumnStats>) -> Result<Segment, ArrowError> {
+        let bounds = Bounds::new(self.0, rows.values().map(|stats| &stats.summary));
+        let flags = |flag: fn(&ColumnStats) -> bool| -> ArrayRef {
             Arc::new(rows.values().map(flag).collect::<BooleanArray>())
         };
         let columns = [
             ("min", bounds.min),
             ("max", bounds.max),
-            ("min_exact", flags(|facts| facts.summary.min_exact)),
-            ("max_exact", flags(|facts| facts.summary.max_exact)),
-            ("all_null", flags(|facts| facts.summary.all_null)),
-            ("nan_free", flags(|facts| facts.summary.nan_free)),
-            ("nulls", counts(rows.values().map(|facts| facts.counts.nulls))),
-            ("distinct", counts(rows.values().map(|facts| facts.counts.distinct))),
-            ("bytes", counts(rows.values().map(|facts| facts.counts.bytes))),
-            ("bytes_exact", flags(|facts| facts.counts.bytes.is_exact() == Some(true))),
+            ("min_exact", flags(|stats| stats.summary.min_exact)),
+            ("max_exact", flags(|stats| stats.summary.max_exact)),
+            ("all_null", flags(|stats| stats.summary.all_null)),
+            ("nan_free", flags(|stats| stats.summary.nan_free)),
+            ("nulls", counts(rows.values().map(|stats| stats.counts.nulls))),
+            ("distinct", counts(rows.values().map(|stats| stats.counts.distinct))),
+            ("bytes", counts(rows.values().map(|stats| stats.counts.bytes))),
+            ("bytes_exact", flags(|stats| stats.counts.bytes.is_exact() == Some(true))),
         ];
-        part(rows, columns, Vec::new())
+        segment(rows, columns, Vec::new())
     }
 
-    fn decode(&self, part: &Part) -> Result<Rows<Facts>, Fault> {
-        let column = self.decode_column(part)?;
-        read_rows(part, |row| Ok(column.facts(row).unwrap_or_default()))
+    fn decode(&self, segment: &Segment) -> Result<Rows<ColumnStats>, Fault> {
+        let column = self.decode_column(segment)?;
+        read_rows(segment, |row| Ok(column.stats(row).unwrap_or_default()))
     }
 }
 
 impl ColumnRecords<'_> {
-    /// The part's rows as one column, and the row of each file.
-    pub fn decode_whole(&self, part: &Part) -> Result<(FileColumn, Rows<u32>), Fault> {
-        Ok((self.decode_column(part)?, read_rows(part, |row| Ok(row as u32))?))
+    /// The segment's rows as one column, and the row of each file.
+    pub fn decode_whole(&self, segment: &Segment) -> Result<(ColumnStatsArray, Rows<u32>), Fault> {
+        Ok((self.decode_column(segment)?, read_rows(segment, |row| Ok(row as u32))?))
     }
 
-    fn decode_column(&self, part: &Part) -> Result<FileColumn, Fault> {
-        let bounds = |name| match part.rows.column_by_name(name) {
+    fn decode_column(&self, segment: &Segment) -> Result<ColumnStatsArray, Fault> {
+        let bounds = |name| match segment.rows.column_by_name(name) {
             Some(bounds) if bounds.data_type() == self.0 => Ok(Arc::clone(bounds)),
             Some(_) => Err(Fault::Unsuitable),
             None => Err(lacks(name)),
         };
         let (min, max) = (bounds("min")?, bounds("max")?);
-        let flags = |name| column::<BooleanArray>(part, name);
+        let flags = |name| column::<BooleanArray>(segment, name);
         let (min_exact, max_exact) = (flags("min_exact")?, flags("max_exact")?);
         let (all_null, nan_free) = (flags("all_null")?, flags("nan_free")?);
-        let (nulls, distinct) = (column::<UInt64Array>(part, "nulls")?, column(part, "distinct")?);
-        let (bytes, bytes_exact) = (column(part, "bytes")?, flags("bytes_exact")?);
-        let rows = 0..part.rows.num_rows();
+        let (nulls, distinct) =
+            (column::<UInt64Array>(segment, "nulls")?, column(segment, "distinct")?);
+        let (bytes, bytes_exact) = (column(segment, "bytes")?, flags("bytes_exact")?);
+        let rows = 0..segment.rows.num_rows();
         let summaries = rows.clone().map(|row| Summary {
             null_count: nulls.is_valid(row).then(|| nulls.value(row)),
             all_null: all_null.value(row),
@@ -166,7 +167,7 @@ impl ColumnRecords<'_> {
             };
             (counts, [min_exact.value(row), max_exact.value(row)])
         });
-        Ok(FileColumn::from_bounds(Bounds::from_arrays(min, max, summaries), files))
+        Ok(ColumnStatsArray::from_bounds(Bounds::from_arrays(min, max, summaries), files))
     }
 }
 
@@ -191,21 +192,24 @@ impl<T: Clone + Eq + Hash> Distinct<T> {
     }
 }
 
-/// A part whose `columns` are in the order in which `rows` iterates.
-fn part<T, const N: usize>(
+/// A segment whose `columns` are in the order in which `rows` iterates.
+fn segment<T, const N: usize>(
     rows: &Rows<T>,
     columns: [(&str, ArrayRef); N],
     schemas: Vec<SchemaRef>,
-) -> Result<Part, ArrowError> {
+) -> Result<Segment, ArrowError> {
     let files = FixedSizeBinaryArray::try_from_iter(rows.keys().map(|file| file.to_bytes()))?;
     let columns = std::iter::once(("file", Arc::new(files) as ArrayRef)).chain(columns);
-    Ok(Part { rows: RecordBatch::try_from_iter(columns)?, schemas })
+    Ok(Segment { rows: RecordBatch::try_from_iter(columns)?, schemas })
 }
 
-fn read_rows<T>(part: &Part, read: impl Fn(usize) -> Result<T, Fault>) -> Result<Rows<T>, Fault> {
-    let files: &FixedSizeBinaryArray = column(part, "file")?;
+fn read_rows<T>(
+    segment: &Segment,
+    read: impl Fn(usize) -> Result<T, Fault>,
+) -> Result<Rows<T>, Fault> {
+    let files: &FixedSizeBinaryArray = column(segment, "file")?;
     let (files, _) = files.value_data().as_chunks();
-    let files = files.get(..part.rows.num_rows()).ok_or_else(|| lacks("file"))?;
+    let files = files.get(..segment.rows.num_rows()).ok_or_else(|| lacks("file"))?;
     let mut rows = Rows::with_capacity_and_hasher(files.len(), Default::default());
     for (row, file) in files.iter().enumerate() {
         rows.insert(Fingerprint::from_bytes(*file), read(row)?);
@@ -217,8 +221,8 @@ fn lacks(name: &str) -> Fault {
     Fault::damaged(format_args!("it lacks a proper column '{name}'"))
 }
 
-fn column<'a, A: Array + 'static>(part: &'a Part, name: &str) -> Result<&'a A, Fault> {
-    let found = part.rows.column_by_name(name).and_then(|column| column.as_any().downcast_ref());
+fn column<'a, A: Array + 'static>(segment: &'a Segment, name: &str) -> Result<&'a A, Fault> {
+    let found = segment.rows.column_by_name(name).and_then(|column| column.as_any().downcast_ref());
     found.ok_or_else(|| lacks(name))
 }
 

@@ -1,4 +1,4 @@
-//! Names for parts and for versions of files. They are stored, so they must never change.
+//! Names for segments and for versions of files. They are stored, so they must never change.
 
 use std::fmt;
 
@@ -58,5 +58,23 @@ impl Fingerprint {
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_fnv_1a() {
+        assert_eq!(Fingerprint::EMPTY.bytes(b"a").to_string(), "d228cb696f1a8caf78912b704e4a8964");
+    }
+
+    #[test]
+    fn texts_do_not_run_together() {
+        assert_ne!(
+            Fingerprint::EMPTY.text("ab").text("c"),
+            Fingerprint::EMPTY.text("a").text("bc")
+        );
     }
 }

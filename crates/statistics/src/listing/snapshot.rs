@@ -1,4 +1,7 @@
-//! The files of a table at one moment, and what has been learnt from their footers.
+//! The files of a table at one moment, and what has been loaded from their footers.
+//!
+//! The list of files never changes. When a query finds other files, it makes a new snapshot, and
+//! copies over the statistics of those whose version is the same.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -13,7 +16,7 @@ use parking_lot::Mutex;
 use crate::listing::fingerprint::Fingerprint;
 use crate::listing::location::Listed;
 use crate::listing::partitions::Partitions;
-use crate::model::files::{FileFacts, Learnt};
+use crate::model::files::{FileStats, LoadedStatistics};
 
 /// Which files a snapshot holds, and whose view of them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -34,7 +37,7 @@ pub(crate) struct Snapshot {
     pub files: Vec<Arc<FileId>>,
     /// Files whose first bytes showed another format, in order of path.
     pub not_parquet: Vec<Arc<FileId>>,
-    pub learnt: Mutex<Learnt>,
+    pub statistics: Mutex<LoadedStatistics>,
     partitions: Mutex<Option<Arc<Partitions>>>,
     /// Each file's name in the index, once that is used.
     pub fingerprints: OnceLock<Vec<Option<Fingerprint>>>,
@@ -44,28 +47,28 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// A snapshot of `files` that keeps what `previous` knew about those that did not change.
     pub fn new(key: ListingKey, files: Vec<Arc<FileId>>, previous: Option<&Self>) -> Result<Self> {
-        let mut learnt =
-            Learnt { files: Arc::new(vec![None; files.len()]), columns: HashMap::new() };
+        let mut statistics =
+            LoadedStatistics { files: Arc::new(vec![None; files.len()]), columns: HashMap::new() };
         if let Some(previous) = previous {
             let unchanged = |file: &Arc<FileId>| {
                 let position = previous.position(file.meta().location.as_ref())?;
                 (previous.files[position] == *file).then_some(position as u32)
             };
             let positions: UInt32Array = files.iter().map(unchanged).collect();
-            let known = previous.learnt.lock().clone();
-            let facts = positions.iter().map(|position| known.files[position? as usize].clone());
-            learnt.files = Arc::new(facts.collect());
+            let known = previous.statistics.lock().clone();
+            let stats = positions.iter().map(|position| known.files[position? as usize].clone());
+            statistics.files = Arc::new(stats.collect());
             for (path, column) in known.columns {
-                learnt.columns.insert(path, Arc::new(column.take(&positions)?));
+                statistics.columns.insert(path, Arc::new(column.take(&positions)?));
             }
         }
-        let per_file = size_of::<Option<FileFacts>>() + 4 * size_of::<usize>();
+        let per_file = size_of::<Option<FileStats>>() + 4 * size_of::<usize>();
         let listing_bytes = files.iter().map(|file| file.memory_size() + per_file).sum();
         Ok(Self {
             key,
             files,
             not_parquet: Vec::new(),
-            learnt: Mutex::new(learnt),
+            statistics: Mutex::new(statistics),
             partitions: Mutex::default(),
             fingerprints: OnceLock::new(),
             listing_bytes,
@@ -105,12 +108,12 @@ impl Snapshot {
     }
 
     pub fn forget_columns(&self) {
-        self.learnt.lock().columns.clear();
+        self.statistics.lock().columns.clear();
     }
 
     pub fn memory_size(&self) -> usize {
         let columns: usize =
-            self.learnt.lock().columns.values().map(|column| column.memory_size()).sum();
+            self.statistics.lock().columns.values().map(|column| column.memory_size()).sum();
         let fingerprints = self.fingerprints.get().map_or(0, |all| size_of_val(all.as_slice()));
         let others: usize = self.not_parquet.iter().map(|file| file.memory_size()).sum();
         size_of::<Self>() + self.listing_bytes + others + columns + fingerprints

@@ -11,7 +11,7 @@ use datafusion_fastscan_common::pruning::{Bounds, Summary};
 
 /// What is known about one column in one file.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Facts {
+pub(crate) struct ColumnStats {
     /// In the table's type.
     pub summary: Summary,
     pub counts: Counts,
@@ -34,31 +34,31 @@ struct Entry {
 
 /// Bounds are held as arrays, so that one pass prunes all files.
 #[derive(Debug, Clone)]
-pub(crate) struct FileColumn {
+pub(crate) struct ColumnStatsArray {
     pub bounds: Bounds,
     entries: Vec<Entry>,
     /// Empty unless a source supplied some.
     sums: Vec<Precision<ScalarValue>>,
 }
 
-impl FileColumn {
+impl ColumnStatsArray {
     /// `None` stands for a file that nobody has looked at.
-    pub fn new(data_type: &DataType, files: &[Option<Facts>]) -> Self {
-        let unknown = Facts::default();
-        let facts = files.iter().map(|facts| facts.as_ref().unwrap_or(&unknown));
-        let entry = |facts: &Option<Facts>| {
-            facts.as_ref().map_or_else(Entry::default, |facts| Entry {
-                counts: facts.counts,
+    pub fn new(data_type: &DataType, files: &[Option<ColumnStats>]) -> Self {
+        let unknown = ColumnStats::default();
+        let stats = files.iter().map(|stats| stats.as_ref().unwrap_or(&unknown));
+        let entry = |stats: &Option<ColumnStats>| {
+            stats.as_ref().map_or_else(Entry::default, |stats| Entry {
+                counts: stats.counts,
                 known: true,
-                exact: [facts.summary.min_exact, facts.summary.max_exact],
+                exact: [stats.summary.min_exact, stats.summary.max_exact],
             })
         };
-        let has_sums = facts.clone().any(|facts| facts.sum != Precision::Absent);
+        let has_sums = stats.clone().any(|stats| stats.sum != Precision::Absent);
         Self {
-            bounds: Bounds::new(data_type, facts.clone().map(|facts| &facts.summary)),
+            bounds: Bounds::new(data_type, stats.clone().map(|stats| &stats.summary)),
             entries: files.iter().map(entry).collect(),
             sums: if has_sums {
-                facts.map(|facts| facts.sum.clone()).collect()
+                stats.map(|stats| stats.sum.clone()).collect()
             } else {
                 Vec::new()
             },
@@ -88,7 +88,7 @@ impl FileColumn {
         })
     }
 
-    pub fn facts(&self, file: usize) -> Option<Facts> {
+    pub fn stats(&self, file: usize) -> Option<ColumnStats> {
         let entry = Some(self.entries[file]).filter(|entry| entry.known)?;
         let summary = Summary {
             min: value_at(&self.bounds.min, file),
@@ -99,7 +99,7 @@ impl FileColumn {
             all_null: self.bounds.all_null(file),
             nan_free: self.bounds.nan_free(file),
         };
-        Some(Facts {
+        Some(ColumnStats {
             summary,
             counts: entry.counts,
             sum: self.sums.get(file).cloned().unwrap_or_default(),
@@ -177,13 +177,49 @@ pub(crate) fn exact(count: Precision<usize>) -> Option<u64> {
     }
 }
 
-impl Facts {
-    /// The facts of a summary that can be trusted, in a file of `rows` rows.
+impl ColumnStats {
+    /// The statistics of a summary that can be trusted, in a file of `rows` rows.
     pub fn new(summary: Summary, data_type: &DataType, rows: Precision<usize>) -> Self {
         let nulls =
             summary.null_count.map_or(Precision::Absent, |nulls| Precision::Exact(nulls as usize));
         let width = data_type.primitive_width().map_or(Precision::Absent, Precision::Exact);
         let counts = Counts { nulls, distinct: Precision::Absent, bytes: rows.multiply(&width) };
         Self { summary, counts, sum: Precision::Absent }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn constant(value: i64) -> Option<ColumnStats> {
+        let summary = Summary::of_constant(&value.into(), 2);
+        Some(ColumnStats::new(summary, &DataType::Int64, Precision::Exact(2)))
+    }
+
+    #[test]
+    fn one_unknown_file_leaves_the_bounds_unknown() {
+        let column = ColumnStatsArray::new(&DataType::Int64, &[constant(5), constant(3), None]);
+        let known = column.statistics(0..2);
+        assert_eq!(known.min_value, Precision::Exact(3i64.into()));
+        assert_eq!(known.max_value, Precision::Exact(5i64.into()));
+        assert_eq!(column.statistics(0..3).min_value, Precision::Absent);
+        assert_eq!(column.statistics(0..3).null_count, Precision::Absent);
+    }
+
+    #[test]
+    fn a_file_of_nulls_does_not_affect_the_bounds() {
+        let nulls = ColumnStats::new(Summary::of_nulls(4), &DataType::Int64, Precision::Exact(4));
+        let column = ColumnStatsArray::new(&DataType::Int64, &[Some(nulls), constant(3)]);
+        assert_eq!(column.statistics(0..2).max_value, Precision::Exact(3i64.into()));
+        assert_eq!(column.statistics(0..2).null_count, Precision::Exact(4));
+    }
+
+    #[test]
+    fn a_new_file_is_unknown_after_a_take() {
+        let column = ColumnStatsArray::new(&DataType::Int64, &[constant(5), constant(3)]);
+        let taken = column.take(&vec![Some(1), None].into()).unwrap();
+        assert_eq!(taken.stats(0).unwrap().summary.min, Some(3i64.into()));
+        assert!(!taken.is_known(1));
     }
 }

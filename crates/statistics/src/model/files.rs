@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
 use datafusion_fastscan_common::ColumnPath;
 
-use crate::model::column::{Facts, FileColumn};
+use crate::model::column::{ColumnStats, ColumnStatsArray};
 
 /// A column in the type that some table gives it.
 pub(crate) type TypedPath = (ColumnPath, DataType);
@@ -23,7 +23,7 @@ pub(crate) struct SortKey {
 
 /// What is known about a whole file.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct FileFacts {
+pub(crate) struct FileStats {
     pub rows: Precision<usize>,
     pub bytes: Precision<usize>,
     pub sorted_by: Option<Arc<[SortKey]>>,
@@ -31,25 +31,25 @@ pub(crate) struct FileFacts {
 
 /// Statistics from footers. Each part has an entry for each file, and is replaced, not changed.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Learnt {
-    pub files: Arc<Vec<Option<FileFacts>>>,
-    pub columns: HashMap<TypedPath, Arc<FileColumn>>,
+pub(crate) struct LoadedStatistics {
+    pub files: Arc<Vec<Option<FileStats>>>,
+    pub columns: HashMap<TypedPath, Arc<ColumnStatsArray>>,
 }
 
-/// Adds the facts of some files to what is known about `column`.
-pub(crate) fn put_facts(
-    learnt: &mut Learnt,
+/// Adds the statistics of some files to what is known about `column`.
+pub(crate) fn put_column_stats(
+    statistics: &mut LoadedStatistics,
     column: &TypedPath,
-    facts: impl Iterator<Item = (usize, Facts)>,
+    stats: impl Iterator<Item = (usize, ColumnStats)>,
 ) {
-    let (count, mut facts) = (learnt.files.len(), facts.peekable());
-    if facts.peek().is_none() {
+    let (count, mut stats) = (statistics.files.len(), stats.peekable());
+    if stats.peek().is_none() {
         return;
     }
-    let mut all: Vec<_> = match learnt.columns.get(column) {
-        Some(known) => (0..count).map(|file| known.facts(file)).collect(),
+    let mut all: Vec<_> = match statistics.columns.get(column) {
+        Some(known) => (0..count).map(|file| known.stats(file)).collect(),
         None => vec![None; count],
     };
-    facts.for_each(|(file, facts)| all[file] = Some(facts));
-    learnt.columns.insert(column.clone(), Arc::new(FileColumn::new(&column.1, &all)));
+    stats.for_each(|(file, stats)| all[file] = Some(stats));
+    statistics.columns.insert(column.clone(), Arc::new(ColumnStatsArray::new(&column.1, &all)));
 }

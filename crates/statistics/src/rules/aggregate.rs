@@ -25,7 +25,7 @@ use datafusion_fastscan_common::pruning::FileBounds;
 use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 
 use crate::model::column::total;
-use crate::sources::gather::Gathered;
+use crate::sources::gather::SelectedStatistics;
 
 /// The statistics of all of a scan's files together. One of them carries it as an extension.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub(crate) struct LeafStatistics {
 
 impl LeafStatistics {
     /// `None` if no struct leaf was asked about.
-    pub fn of(gathered: &Gathered) -> Option<Self> {
+    pub fn of(gathered: &SelectedStatistics) -> Option<Self> {
         let files = gathered.files.len();
         gathered.columns.keys().any(ColumnPath::is_nested).then(|| Self {
             rows: total(gathered.files.iter().map(|file| file.rows)),

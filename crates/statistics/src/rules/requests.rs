@@ -1,4 +1,7 @@
 //! The optimizer rule that tells each scan which statistics its plan can use.
+//!
+//! It walks the plan from the top, notes the columns in filters, join keys, sort keys and
+//! aggregates, and follows them down through projections and aliases to the scans.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,7 +12,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 
-use crate::model::wanted::{Kinds, for_each_path};
+use crate::model::request::{StatisticKinds, for_each_path};
 
 #[derive(Debug)]
 pub(crate) struct RequestStatistics;
@@ -46,17 +49,17 @@ impl OptimizerRule for RequestStatistics {
 /// which costs a little and harms nothing.
 #[derive(Default)]
 struct Needs {
-    columns: HashMap<Column, HashMap<Vec<String>, Kinds>>,
+    columns: HashMap<Column, HashMap<Vec<String>, StatisticKinds>>,
     has_join: bool,
 }
 
 impl Needs {
-    fn add(&mut self, column: &Column, fields: Vec<String>, kinds: Kinds) {
+    fn add(&mut self, column: &Column, fields: Vec<String>, kinds: StatisticKinds) {
         let known = self.columns.entry(column.clone()).or_default().entry(fields).or_default();
         *known = known.and(kinds);
     }
 
-    fn add_expr(&mut self, expr: &Expr, kinds: Kinds) {
+    fn add_expr(&mut self, expr: &Expr, kinds: StatisticKinds) {
         for_each_path(expr, |column, path| self.add(column, path.segments()[1..].to_vec(), kinds));
     }
 
@@ -69,7 +72,7 @@ impl Needs {
                 keys.chain(&join.filter).for_each(|key| self.add_expr(key, self.filter_kinds()));
             }
             LogicalPlan::Sort(sort) => {
-                sort.expr.iter().for_each(|key| self.add_expr(&key.expr, Kinds::BOUNDS))
+                sort.expr.iter().for_each(|key| self.add_expr(&key.expr, StatisticKinds::BOUNDS))
             }
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
             LogicalPlan::Projection(projection) => {
@@ -91,16 +94,19 @@ impl Needs {
     }
 
     /// Distinct counts only sharpen the estimates by which joins are planned.
-    fn filter_kinds(&self) -> Kinds {
-        if self.has_join { Kinds::BOUNDS.and(Kinds::DISTINCT) } else { Kinds::BOUNDS }
+    fn filter_kinds(&self) -> StatisticKinds {
+        if self.has_join {
+            StatisticKinds::BOUNDS.and(StatisticKinds::DISTINCT)
+        } else {
+            StatisticKinds::BOUNDS
+        }
     }
 
     fn aggregate(&mut self, aggregate: &Aggregate) {
         if self.has_join {
-            aggregate
-                .group_expr
-                .iter()
-                .for_each(|key| self.add_expr(key, Kinds::DISTINCT.and(Kinds::NULLS)));
+            aggregate.group_expr.iter().for_each(|key| {
+                self.add_expr(key, StatisticKinds::DISTINCT.and(StatisticKinds::NULLS))
+            });
         }
         if !aggregate.group_expr.is_empty() {
             return;
@@ -110,9 +116,9 @@ impl Needs {
                 continue;
             };
             let kinds = match call.func.name() {
-                "min" | "max" => Kinds::BOUNDS,
-                "count" if call.params.distinct => Kinds::DISTINCT,
-                "count" => Kinds::NULLS,
+                "min" | "max" => StatisticKinds::BOUNDS,
+                "count" if call.params.distinct => StatisticKinds::DISTINCT,
+                "count" => StatisticKinds::NULLS,
                 _ => continue,
             };
             call.params.args.iter().for_each(|argument| self.add_expr(argument, kinds));

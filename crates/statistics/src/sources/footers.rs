@@ -1,4 +1,8 @@
-//! The default source of statistics: the footers of the files that are not known yet.
+//! Loads statistics from Parquet footers, which are the default source.
+//!
+//! A footer is read only if neither the snapshot nor the index has its file's statistics for the
+//! requested columns. The scan's own expression adapter says which leaf of the file a table's
+//! column comes from and how it is cast, so that bounds always describe the rows that are read.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,12 +28,12 @@ use parking_lot::Mutex;
 use crate::index::TableIndex;
 use crate::listing::Files;
 use crate::listing::snapshot::Snapshot;
-use crate::model::column::{Facts, FileColumn};
-use crate::model::files::{FileFacts, Learnt, SortKey, TypedPath, put_facts};
+use crate::model::column::{ColumnStats, ColumnStatsArray};
+use crate::model::files::{FileStats, LoadedStatistics, SortKey, TypedPath, put_column_stats};
 use crate::sources::columns::TableColumns;
 
-/// Files read between merges, which bounds the facts that are held row by row.
-const FACTS_PER_ROUND: usize = 1 << 20;
+/// Files read between merges, which bounds the statistics that are held row by row.
+const STATS_PER_ROUND: usize = 1 << 20;
 
 /// Where the values of a table's column come from in files of one layout.
 enum Origin {
@@ -60,54 +64,55 @@ struct Loader {
 
 /// What the footers say about `columns` in at least the `selected` files, and how many
 /// footers that took. The index, if there is one, is asked first.
-pub(crate) async fn learn(
+pub(crate) async fn load_statistics(
     table: &TableColumns,
     files: &Files<'_>,
     snapshot: &Arc<Snapshot>,
     selected: &[u32],
     columns: &[TypedPath],
-) -> Result<(Learnt, usize)> {
-    let mut learnt = snapshot.learnt.lock().clone();
-    let lacks = |learnt: &Learnt, column: &TypedPath| {
-        let known = learnt.columns.get(column);
-        known.is_none_or(|known: &Arc<FileColumn>| {
+) -> Result<(LoadedStatistics, usize)> {
+    let mut statistics = snapshot.statistics.lock().clone();
+    let lacks = |statistics: &LoadedStatistics, column: &TypedPath| {
+        let known = statistics.columns.get(column);
+        known.is_none_or(|known: &Arc<ColumnStatsArray>| {
             selected.iter().any(|file| !known.is_known(*file as usize))
         })
     };
-    let columns: Vec<_> = columns.iter().filter(|column| lacks(&learnt, column)).cloned().collect();
-    let mut missing = lacking(&learnt, selected, &columns);
+    let columns: Vec<_> =
+        columns.iter().filter(|column| lacks(&statistics, column)).cloned().collect();
+    let mut missing = lacking(&statistics, selected, &columns);
     if missing.is_empty() {
-        return Ok((learnt, 0));
+        return Ok((statistics, 0));
     }
     let mut unread = columns.clone();
     let index = TableIndex::open(files, snapshot);
     if let Some(index) = &index {
-        learnt = index.restore(learnt, &missing, &columns).await?;
-        unread.retain(|column| lacks(&learnt, column));
-        missing = lacking(&learnt, &missing, &unread);
+        statistics = index.restore(statistics, &missing, &columns).await?;
+        unread.retain(|column| lacks(&statistics, column));
+        missing = lacking(&statistics, &missing, &unread);
     }
     if !missing.is_empty() {
-        read_footers(table, files, snapshot, &mut learnt, &missing, &unread).await?;
+        read_footers(table, files, snapshot, &mut statistics, &missing, &unread).await?;
         if let Some(index) = &index {
-            index.save(&learnt, &missing, &unread).await?;
+            index.save(&statistics, &missing, &unread).await?;
         }
     }
     // A query that ran meanwhile may lose what it added, and then only reads it again.
-    let mut shared = snapshot.learnt.lock();
-    shared.files = Arc::clone(&learnt.files);
+    let mut shared = snapshot.statistics.lock();
+    shared.files = Arc::clone(&statistics.files);
     shared.columns.extend(
-        columns.iter().filter_map(|c| Some((c.clone(), Arc::clone(learnt.columns.get(c)?)))),
+        columns.iter().filter_map(|c| Some((c.clone(), Arc::clone(statistics.columns.get(c)?)))),
     );
     drop(shared);
     files.caches.statistics.put(snapshot);
-    Ok((learnt, missing.len()))
+    Ok((statistics, missing.len()))
 }
 
-/// Those of `files` whose own facts, or those of one of `columns`, are not known.
-fn lacking(learnt: &Learnt, files: &[u32], columns: &[TypedPath]) -> Vec<u32> {
-    let known: Vec<_> = columns.iter().map(|column| learnt.columns.get(column)).collect();
+/// Those of `files` whose own statistics, or those of one of `columns`, are not known.
+fn lacking(statistics: &LoadedStatistics, files: &[u32], columns: &[TypedPath]) -> Vec<u32> {
+    let known: Vec<_> = columns.iter().map(|column| statistics.columns.get(column)).collect();
     let is_missing = |file: &u32| {
-        learnt.files[*file as usize].is_none()
+        statistics.files[*file as usize].is_none()
             || known.iter().any(|c| c.is_none_or(|c| !c.is_known(*file as usize)))
     };
     files.iter().copied().filter(is_missing).collect()
@@ -117,11 +122,11 @@ async fn read_footers(
     table: &TableColumns,
     files: &Files<'_>,
     snapshot: &Arc<Snapshot>,
-    learnt: &mut Learnt,
+    statistics: &mut LoadedStatistics,
     missing: &[u32],
     columns: &[TypedPath],
 ) -> Result<()> {
-    let per_round = (FACTS_PER_ROUND / snapshot.files.len()).max(1);
+    let per_round = (STATS_PER_ROUND / snapshot.files.len()).max(1);
     let rounds = columns.chunks(per_round).chain(columns.is_empty().then_some(&[][..]));
     for round in rounds.map(<[TypedPath]>::to_vec).collect::<Vec<_>>() {
         let loader = Arc::new(Loader {
@@ -139,63 +144,63 @@ async fn read_footers(
             let (loader, file) = (Arc::clone(&loader), order[position]);
             async move { loader.load(file as usize).await }
         });
-        merge(learnt, &round, missing, loaded.await?);
+        merge(statistics, &round, missing, loaded.await?);
     }
     Ok(())
 }
 
 fn merge(
-    learnt: &mut Learnt,
+    statistics: &mut LoadedStatistics,
     columns: &[TypedPath],
     files: &[u32],
-    loaded: Vec<(FileFacts, Vec<Facts>)>,
+    loaded: Vec<(FileStats, Vec<ColumnStats>)>,
 ) {
-    let all_files = Arc::make_mut(&mut learnt.files);
+    let all_files = Arc::make_mut(&mut statistics.files);
     let mut by_file = Vec::with_capacity(files.len());
-    for (file, (whole, facts)) in files.iter().zip(loaded) {
+    for (file, (whole, stats)) in files.iter().zip(loaded) {
         all_files[*file as usize] = Some(whole);
-        by_file.push((*file as usize, facts.into_iter()));
+        by_file.push((*file as usize, stats.into_iter()));
     }
     for column in columns {
-        let facts = by_file.iter_mut().filter_map(|(file, facts)| Some((*file, facts.next()?)));
-        put_facts(learnt, column, facts);
+        let stats = by_file.iter_mut().filter_map(|(file, stats)| Some((*file, stats.next()?)));
+        put_column_stats(statistics, column, stats);
     }
 }
 
 impl Loader {
-    async fn load(&self, file: usize) -> Result<(FileFacts, Vec<Facts>)> {
+    async fn load(&self, file: usize) -> Result<(FileStats, Vec<ColumnStats>)> {
         let Some(footer) =
             Footer::open(&self.cache, &self.store, &self.snapshot.files[file]).await?
         else {
-            return Ok((FileFacts::default(), vec![Facts::default(); self.columns.len()]));
+            return Ok((FileStats::default(), vec![ColumnStats::default(); self.columns.len()]));
         };
         let rows: u64 = footer.group_rows().sum();
-        let whole = FileFacts {
+        let whole = FileStats {
             rows: Precision::Exact(rows as usize),
             bytes: Precision::Inexact(footer.uncompressed_size() as usize),
             sorted_by: sort_keys(&footer).await?,
         };
         let origins = self.origins(&footer).await?;
         let chunks = footer.chunks(&origins.leaves).await?;
-        let facts =
+        let stats =
             origins.columns.iter().zip(&self.columns).map(
                 |(origin, (_, data_type))| match origin {
                     Origin::Leaf(leaf, types) => {
                         let position = origins.leaves.partition_point(|other| other < leaf);
-                        leaf_facts(
+                        leaf_stats(
                             chunks.iter().skip(position).step_by(origins.leaves.len()),
                             types,
                             whole.rows,
                         )
                     }
                     Origin::Constant(value) => {
-                        Facts::new(Summary::of_constant(value, rows), data_type, whole.rows)
+                        ColumnStats::new(Summary::of_constant(value, rows), data_type, whole.rows)
                     }
-                    Origin::Unknown => Facts::default(),
+                    Origin::Unknown => ColumnStats::default(),
                 },
             );
-        let facts = facts.collect();
-        Ok((whole, facts))
+        let stats = stats.collect();
+        Ok((whole, stats))
     }
 
     /// Asks the scan's own adapter where each column comes from, so the two cannot disagree.
@@ -252,27 +257,27 @@ fn access(path: &ColumnPath, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
     )?))
 }
 
-fn leaf_facts<'a>(
+fn leaf_stats<'a>(
     chunks: impl Iterator<Item = &'a Chunk> + Clone,
     types: &[DataType],
     rows: Precision<usize>,
-) -> Facts {
+) -> ColumnStats {
     let mut summary =
         chunks.clone().fold(Summary::of_nulls(0), |all, chunk| all.merge(&chunk.summary));
     for data_type in &types[1..] {
         summary.min = summary.min.and_then(|min| min.cast_to(data_type).ok());
         summary.max = summary.max.and_then(|max| max.cast_to(data_type).ok());
     }
-    let mut facts = Facts::new(summary, &types[types.len() - 1], rows);
+    let mut stats = ColumnStats::new(summary, &types[types.len() - 1], rows);
     // Writers may estimate, and row groups may share values.
     let distinct = chunks.clone().filter_map(|chunk| chunk.distinct_count).max();
-    facts.counts.distinct =
+    stats.counts.distinct =
         distinct.map_or(Precision::Absent, |count| Precision::Inexact(count as usize));
-    if facts.counts.bytes == Precision::Absent {
+    if stats.counts.bytes == Precision::Absent {
         let bytes = chunks.map(|chunk| chunk.uncompressed_size).fold(0, u64::saturating_add);
-        facts.counts.bytes = Precision::Inexact(bytes as usize);
+        stats.counts.bytes = Precision::Inexact(bytes as usize);
     }
-    facts
+    stats
 }
 
 /// The top-level columns by which the file is provably sorted.

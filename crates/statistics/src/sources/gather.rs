@@ -14,23 +14,23 @@ use datafusion_fastscan_common::pruning::{Summary, keeps_order, value_type};
 use crate::listing::Files;
 use crate::listing::partitions::Partitions;
 use crate::listing::snapshot::Snapshot;
-use crate::model::column::{Facts, FileColumn, exact};
-use crate::model::files::{FileFacts, TypedPath};
+use crate::model::column::{ColumnStats, ColumnStatsArray, exact};
+use crate::model::files::{FileStats, TypedPath};
+use crate::model::request::{RequestedStatistics, StatisticKinds};
 use crate::model::value::{StatisticsSource, StatisticsValue};
-use crate::model::wanted::{Kinds, Wanted};
 use crate::sources::columns::TableColumns;
-use crate::sources::footers::learn;
+use crate::sources::footers::load_statistics;
 
 /// Statistics for a list of files. Each part has an entry for each of them.
 #[derive(Debug, Default)]
-pub(crate) struct Gathered {
-    pub files: Vec<FileFacts>,
-    pub columns: HashMap<ColumnPath, Arc<FileColumn>>,
+pub(crate) struct SelectedStatistics {
+    pub files: Vec<FileStats>,
+    pub columns: HashMap<ColumnPath, Arc<ColumnStatsArray>>,
     /// The number of files whose footers were consulted.
     pub loaded: usize,
 }
 
-impl Gathered {
+impl SelectedStatistics {
     /// Keeps the files at `positions`.
     pub fn take(&mut self, positions: &UInt32Array) -> Result<()> {
         self.files = positions.values().iter().map(|at| self.files[*at as usize].clone()).collect();
@@ -42,14 +42,14 @@ impl Gathered {
 }
 
 /// A table's files at one moment.
-pub(crate) struct View<'a> {
+pub(crate) struct TableSnapshot<'a> {
     pub table: &'a TableColumns,
     pub files: &'a Files<'a>,
     pub snapshot: Arc<Snapshot>,
     pub partitions: Arc<Partitions>,
 }
 
-impl<'a> View<'a> {
+impl<'a> TableSnapshot<'a> {
     pub fn new(
         table: &'a TableColumns,
         files: &'a Files<'a>,
@@ -63,16 +63,16 @@ impl<'a> View<'a> {
     pub async fn gather(
         &self,
         selected: &[u32],
-        wanted: &Wanted,
+        wanted: &RequestedStatistics,
         fill_gaps: bool,
-    ) -> Result<Gathered> {
+    ) -> Result<SelectedStatistics> {
         let typed = |path: &ColumnPath| {
             let data_type = value_type(path.find(self.table.file_schema.fields())?.data_type());
             (!data_type.is_nested()).then(|| (path.clone(), data_type.clone()))
         };
         let columns: Vec<_> = wanted.columns.keys().filter_map(typed).collect();
         let mut gathered = match &self.table.source {
-            _ if selected.is_empty() => return Ok(Gathered::default()),
+            _ if selected.is_empty() => return Ok(SelectedStatistics::default()),
             Some(source) => {
                 self.ask_source(source.as_ref(), selected, &columns, wanted, fill_gaps).await?
             }
@@ -81,30 +81,39 @@ impl<'a> View<'a> {
         for (position, field) in self.table.partition_columns.iter().enumerate() {
             let (path, data_type) = (ColumnPath::new(field.name()), value_type(field.data_type()));
             if wanted.columns.contains_key(&path) {
-                let facts = selected.iter().zip(&gathered.files).map(|(file, facts)| {
-                    Some(constant_facts(
+                let stats = selected.iter().zip(&gathered.files).map(|(file, stats)| {
+                    Some(constant_stats(
                         &self.partitions.values(*file)[position],
                         data_type,
-                        facts.rows,
+                        stats.rows,
                     ))
                 });
-                gathered
-                    .columns
-                    .insert(path, Arc::new(FileColumn::new(data_type, &facts.collect::<Vec<_>>())));
+                gathered.columns.insert(
+                    path,
+                    Arc::new(ColumnStatsArray::new(data_type, &stats.collect::<Vec<_>>())),
+                );
             }
         }
         Ok(gathered)
     }
 
-    async fn ask_footers(&self, selected: &[u32], columns: &[TypedPath]) -> Result<Gathered> {
-        let (learnt, loaded) =
-            learn(self.table, self.files, &self.snapshot, selected, columns).await?;
-        let files =
-            selected.iter().map(|file| learnt.files[*file as usize].clone().unwrap_or_default());
-        let mut gathered = Gathered { files: files.collect(), loaded, ..Gathered::default() };
+    async fn ask_footers(
+        &self,
+        selected: &[u32],
+        columns: &[TypedPath],
+    ) -> Result<SelectedStatistics> {
+        let (statistics, loaded) =
+            load_statistics(self.table, self.files, &self.snapshot, selected, columns).await?;
+        let files = selected
+            .iter()
+            .map(|file| statistics.files[*file as usize].clone().unwrap_or_default());
+        let mut gathered =
+            SelectedStatistics { files: files.collect(), loaded, ..SelectedStatistics::default() };
         let subset =
-            (selected.len() < learnt.files.len()).then(|| UInt32Array::from(selected.to_vec()));
-        for (path, column) in columns.iter().filter_map(|c| Some((&c.0, learnt.columns.get(c)?))) {
+            (selected.len() < statistics.files.len()).then(|| UInt32Array::from(selected.to_vec()));
+        for (path, column) in
+            columns.iter().filter_map(|c| Some((&c.0, statistics.columns.get(c)?)))
+        {
             let column = match &subset {
                 Some(subset) => Arc::new(column.take(subset)?),
                 None => Arc::clone(column),
@@ -119,9 +128,9 @@ impl<'a> View<'a> {
         source: &dyn StatisticsSource,
         selected: &[u32],
         columns: &[TypedPath],
-        wanted: &Wanted,
+        wanted: &RequestedStatistics,
         fill_gaps: bool,
-    ) -> Result<Gathered> {
+    ) -> Result<SelectedStatistics> {
         let mut requests = vec![StatisticsRequest::RowCount];
         requests.extend(wanted.total_bytes.then_some(StatisticsRequest::TotalByteSize));
         requests.extend(columns.iter().flat_map(|(path, _)| wanted.columns[path].requests(path)));
@@ -135,7 +144,7 @@ impl<'a> View<'a> {
         }
 
         let (mut files, mut gaps) = (Vec::new(), Vec::new());
-        let mut by_column: Vec<Vec<Option<Facts>>> = vec![Vec::new(); columns.len()];
+        let mut by_column: Vec<Vec<Option<ColumnStats>>> = vec![Vec::new(); columns.len()];
         for (position, answers) in answers.into_iter().enumerate() {
             let mut answers = answers.into_iter().map(StatisticsValue::into_scalar);
             let mut next =
@@ -146,18 +155,18 @@ impl<'a> View<'a> {
             for ((path, data_type), column) in columns.iter().zip(&mut by_column) {
                 let kinds = wanted.columns[path];
                 let all = [
-                    Kinds::MIN,
-                    Kinds::MAX,
-                    Kinds::NULLS,
-                    Kinds::DISTINCT,
-                    Kinds::SUM,
-                    Kinds::BYTES,
+                    StatisticKinds::MIN,
+                    StatisticKinds::MAX,
+                    StatisticKinds::NULLS,
+                    StatisticKinds::DISTINCT,
+                    StatisticKinds::SUM,
+                    StatisticKinds::BYTES,
                 ];
-                let facts = answered_facts(all.map(|kind| next(kinds.has(kind))), data_type, rows);
-                has_gap |= lacks(&facts, kinds);
-                column.push(Some(facts));
+                let stats = answered_stats(all.map(|kind| next(kinds.has(kind))), data_type, rows);
+                has_gap |= lacks(&stats, kinds);
+                column.push(Some(stats));
             }
-            files.push(FileFacts { rows, bytes, sorted_by: None });
+            files.push(FileStats { rows, bytes, sorted_by: None });
             gaps.extend((has_gap && fill_gaps).then_some(position));
         }
 
@@ -167,17 +176,17 @@ impl<'a> View<'a> {
             files[position].rows = or(files[position].rows, footers.files[at].rows);
             files[position].bytes = or(files[position].bytes, footers.files[at].bytes);
             for ((path, _), column) in columns.iter().zip(&mut by_column) {
-                let found = footers.columns.get(path).and_then(|column| column.facts(at));
+                let found = footers.columns.get(path).and_then(|column| column.stats(at));
                 column[position]
                     .iter_mut()
                     .zip(found)
-                    .for_each(|(facts, found)| fill(facts, found));
+                    .for_each(|(stats, found)| fill(stats, found));
             }
         }
-        let build = |((path, data_type), facts): (&TypedPath, Vec<_>)| {
-            (path.clone(), Arc::new(FileColumn::new(data_type, &facts)))
+        let build = |((path, data_type), stats): (&TypedPath, Vec<_>)| {
+            (path.clone(), Arc::new(ColumnStatsArray::new(data_type, &stats)))
         };
-        Ok(Gathered {
+        Ok(SelectedStatistics {
             files,
             columns: columns.iter().zip(by_column).map(build).collect(),
             loaded: footers.loaded,
@@ -185,16 +194,20 @@ impl<'a> View<'a> {
     }
 }
 
-fn constant_facts(value: &ScalarValue, data_type: &DataType, rows: Precision<usize>) -> Facts {
+fn constant_stats(
+    value: &ScalarValue,
+    data_type: &DataType,
+    rows: Precision<usize>,
+) -> ColumnStats {
     let mut summary = Summary::of_constant(value, exact(rows).unwrap_or(1));
     if exact(rows).is_none() {
         // The file may have no rows, and then holds no value at all.
         (summary.min_exact, summary.max_exact) = (false, false);
         summary.null_count = summary.null_count.filter(|nulls| *nulls == 0);
     }
-    let mut facts = Facts::new(summary, data_type, rows);
-    facts.counts.distinct = Precision::Inexact(usize::from(!facts.summary.all_null));
-    facts
+    let mut stats = ColumnStats::new(summary, data_type, rows);
+    stats.counts.distinct = Precision::Inexact(usize::from(!stats.summary.all_null));
+    stats
 }
 
 fn count(answer: Precision<ScalarValue>) -> Precision<usize> {
@@ -207,11 +220,11 @@ fn count(answer: Precision<ScalarValue>) -> Precision<usize> {
     }
 }
 
-fn answered_facts(
+fn answered_stats(
     answers: [Precision<ScalarValue>; 6],
     data_type: &DataType,
     rows: Precision<usize>,
-) -> Facts {
+) -> ColumnStats {
     let [min, max, nulls, distinct, sum, bytes] = answers;
     let bound = |answer: &Precision<ScalarValue>| {
         let value =
@@ -235,25 +248,25 @@ fn answered_facts(
         }
         .with_sound_bounds(),
     };
-    let mut facts = Facts { sum, ..Facts::new(summary, data_type, rows) };
-    facts.counts.nulls = or(facts.counts.nulls, nulls);
-    facts.counts.distinct = count(distinct);
-    facts.counts.bytes = or(count(bytes), facts.counts.bytes);
-    facts
+    let mut stats = ColumnStats { sum, ..ColumnStats::new(summary, data_type, rows) };
+    stats.counts.nulls = or(stats.counts.nulls, nulls);
+    stats.counts.distinct = count(distinct);
+    stats.counts.bytes = or(count(bytes), stats.counts.bytes);
+    stats
 }
 
 /// Whether a footer is likely to have something that is wanted and missing. Few have distinct
 /// counts and none has sums, so those alone do not open one.
-fn lacks(facts: &Facts, kinds: Kinds) -> bool {
-    let Facts { summary, counts, .. } = facts;
-    (kinds.has(Kinds::MIN) && summary.min.is_none() && !summary.all_null)
-        || (kinds.has(Kinds::MAX) && summary.max.is_none() && !summary.all_null)
-        || (kinds.has(Kinds::NULLS) && counts.nulls == Precision::Absent)
-        || (kinds.has(Kinds::BYTES) && counts.bytes == Precision::Absent)
+fn lacks(stats: &ColumnStats, kinds: StatisticKinds) -> bool {
+    let ColumnStats { summary, counts, .. } = stats;
+    (kinds.has(StatisticKinds::MIN) && summary.min.is_none() && !summary.all_null)
+        || (kinds.has(StatisticKinds::MAX) && summary.max.is_none() && !summary.all_null)
+        || (kinds.has(StatisticKinds::NULLS) && counts.nulls == Precision::Absent)
+        || (kinds.has(StatisticKinds::BYTES) && counts.bytes == Precision::Absent)
 }
 
-fn fill(facts: &mut Facts, found: Facts) {
-    let (summary, theirs) = (&mut facts.summary, found.summary);
+fn fill(stats: &mut ColumnStats, found: ColumnStats) {
+    let (summary, theirs) = (&mut stats.summary, found.summary);
     if summary.min.is_none() {
         (summary.min, summary.min_exact) = (theirs.min, theirs.min_exact);
     }
@@ -263,9 +276,9 @@ fn fill(facts: &mut Facts, found: Facts) {
     summary.null_count = summary.null_count.or(theirs.null_count);
     summary.all_null |= theirs.all_null;
     summary.nan_free |= theirs.nan_free;
-    facts.counts.nulls = or(facts.counts.nulls, found.counts.nulls);
-    facts.counts.distinct = or(facts.counts.distinct, found.counts.distinct);
-    facts.counts.bytes = or(facts.counts.bytes, found.counts.bytes);
+    stats.counts.nulls = or(stats.counts.nulls, found.counts.nulls);
+    stats.counts.distinct = or(stats.counts.distinct, found.counts.distinct);
+    stats.counts.bytes = or(stats.counts.bytes, found.counts.bytes);
 }
 
 fn or(first: Precision<usize>, second: Precision<usize>) -> Precision<usize> {

@@ -8,9 +8,9 @@ use datafusion::logical_expr::statistics::StatisticsRequest;
 use object_store::ObjectMeta;
 
 use crate::model::column::total;
+use crate::model::request::{RequestedStatistics, StatisticKinds};
 use crate::model::value::StatisticsValue;
-use crate::model::wanted::{Kinds, Wanted};
-use crate::sources::gather::Gathered;
+use crate::sources::gather::SelectedStatistics;
 use crate::table::definition::Definition;
 
 /// The answers for one file.
@@ -24,7 +24,7 @@ pub struct FileStatistics {
 }
 
 /// The table's files and what is known about them, or `None` if statistics are off.
-pub(crate) struct Answers(Vec<ObjectMeta>, Option<Gathered>);
+pub(crate) struct Answers(Vec<ObjectMeta>, Option<SelectedStatistics>);
 
 impl Answers {
     pub(super) async fn load(
@@ -32,7 +32,7 @@ impl Answers {
         session: &dyn Session,
         requests: &[StatisticsRequest],
     ) -> Result<Self> {
-        let wanted = &Wanted::new(requests);
+        let wanted = &RequestedStatistics::new(requests);
         if let Some(unknown) =
             wanted.columns.keys().find(|path| path.find(table.schema.fields()).is_none())
         {
@@ -71,7 +71,7 @@ impl Answers {
         let value = |request: &StatisticsRequest| {
             let gathered = self.1.as_ref()?;
             let whole = gathered.files[files.clone()].iter();
-            let Some((kind, path)) = Kinds::of(request) else {
+            let Some((kind, path)) = StatisticKinds::of(request) else {
                 let is_rows = *request == StatisticsRequest::RowCount;
                 return Some(
                     total(whole.map(|file| if is_rows { file.rows } else { file.bytes })).into(),
@@ -79,11 +79,11 @@ impl Answers {
             };
             let column = gathered.columns.get(&path)?.statistics(files.clone());
             Some(match kind {
-                Kinds::MIN => column.min_value.into(),
-                Kinds::MAX => column.max_value.into(),
-                Kinds::NULLS => column.null_count.into(),
-                Kinds::DISTINCT => column.distinct_count.into(),
-                Kinds::SUM => column.sum_value.into(),
+                StatisticKinds::MIN => column.min_value.into(),
+                StatisticKinds::MAX => column.max_value.into(),
+                StatisticKinds::NULLS => column.null_count.into(),
+                StatisticKinds::DISTINCT => column.distinct_count.into(),
+                StatisticKinds::SUM => column.sum_value.into(),
                 _ => column.byte_size.into(),
             })
         };

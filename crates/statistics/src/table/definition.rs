@@ -18,7 +18,7 @@ use crate::listing::cache::Caches;
 use crate::listing::snapshot::Snapshot;
 use crate::listing::{Files, Listed, Location};
 use crate::sources::columns::TableColumns;
-use crate::sources::gather::View;
+use crate::sources::gather::TableSnapshot;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Definition {
@@ -89,9 +89,13 @@ impl Definition {
     }
 
     /// The table as it is in `snapshot`.
-    pub fn view<'a>(&'a self, files: &'a Files<'a>, snapshot: Arc<Snapshot>) -> Result<View<'a>> {
+    pub fn view<'a>(
+        &'a self,
+        files: &'a Files<'a>,
+        snapshot: Arc<Snapshot>,
+    ) -> Result<TableSnapshot<'a>> {
         self.check_exists(&files.store, &snapshot)?;
-        View::new(&self.columns, files, snapshot)
+        TableSnapshot::new(&self.columns, files, snapshot)
     }
 
     /// Whether `filter` can be decided from folder names alone.

@@ -10,7 +10,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, create_lex_ordering};
 use datafusion_fastscan_common::pruning::value_type;
 
-use crate::model::files::{FileFacts, SortKey};
+use crate::model::files::{FileStats, SortKey};
 use crate::table::definition::Definition;
 
 /// The orderings that hold in `schema`, which has only some of the table's columns.
@@ -20,7 +20,7 @@ pub(crate) fn orderings(
     table: &Definition,
     session: &dyn Session,
     schema: &SchemaRef,
-    files: &[FileFacts],
+    files: &[FileStats],
 ) -> Result<Vec<LexOrdering>> {
     let declared = table.stock.as_ref().map_or(&[][..], |stock| &stock.options().file_sort_order);
     if declared.is_empty() {
@@ -38,7 +38,7 @@ pub(crate) fn orderings(
     create_lex_ordering(schema, &prefixes, session.execution_props())
 }
 
-fn proven(schema: &SchemaRef, files: &[FileFacts]) -> Option<LexOrdering> {
+fn proven(schema: &SchemaRef, files: &[FileStats]) -> Option<LexOrdering> {
     let mut shared: &[SortKey] = files.first()?.sorted_by.as_ref()?;
     for file in files {
         let keys = file.sorted_by.as_ref()?;

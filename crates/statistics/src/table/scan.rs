@@ -30,9 +30,9 @@ use datafusion_fastscan_footer::internal::summary_metric;
 
 use crate::listing::partitions::confined_to;
 use crate::model::column::{exact, total};
-use crate::model::wanted::{Kinds, Wanted, for_each_path};
+use crate::model::request::{RequestedStatistics, StatisticKinds, for_each_path};
 use crate::rules::aggregate::LeafStatistics;
-use crate::sources::gather::{Gathered, View};
+use crate::sources::gather::{SelectedStatistics, TableSnapshot};
 use crate::table::definition::Definition;
 use crate::table::ordering::orderings;
 
@@ -82,7 +82,7 @@ struct Request {
     projection: Vec<usize>,
     partition_filters: Vec<Expr>,
     pruner: Option<Pruner>,
-    wanted: Wanted,
+    wanted: RequestedStatistics,
     /// The limit, if any rows will do.
     limit: Option<usize>,
 }
@@ -115,14 +115,15 @@ impl Request {
             .with_table_partition_cols(table.columns.partition_columns.clone())
             .build();
 
-        let mut wanted = Wanted::new(args.statistics_requests());
+        let mut wanted = RequestedStatistics::new(args.statistics_requests());
         if args.statistics_requests().is_empty() {
-            let kinds = Kinds::BOUNDS.and(Kinds::DISTINCT).and(Kinds::BYTES);
+            let kinds =
+                StatisticKinds::BOUNDS.and(StatisticKinds::DISTINCT).and(StatisticKinds::BYTES);
             projected.iter().for_each(|at| wanted.add(ColumnPath::new(fields[*at].name()), kinds));
         }
-        filters
-            .iter()
-            .for_each(|filter| for_each_path(filter, |_, path| wanted.add(path, Kinds::BOUNDS)));
+        filters.iter().for_each(|filter| {
+            for_each_path(filter, |_, path| wanted.add(path, StatisticKinds::BOUNDS))
+        });
         let names = DFSchema::try_from(Arc::clone(schema.table_schema()))?;
         // A filter that cannot be planned here, such as a subquery, only prunes later.
         let conjuncts =
@@ -142,7 +143,7 @@ impl Request {
         })
     }
 
-    fn source(&self, table: &Definition, view: &View<'_>) -> ParquetSource {
+    fn source(&self, table: &Definition, view: &TableSnapshot<'_>) -> ParquetSource {
         let options = table.options.clone();
         let options = options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
         let (store, cache) =
@@ -158,11 +159,11 @@ impl Request {
 struct Planner<'a> {
     table: &'a Definition,
     request: &'a Request,
-    view: View<'a>,
+    view: TableSnapshot<'a>,
     /// The files to scan, as positions in the snapshot.
     selected: Vec<u32>,
     /// Their statistics, unless `collect_statistics` is off.
-    gathered: Option<Gathered>,
+    gathered: Option<SelectedStatistics>,
     orderings: Vec<LexOrdering>,
     /// Whether files were left out because others satisfy the limit.
     truncated: bool,
@@ -175,11 +176,11 @@ impl Planner<'_> {
         let mut loaded = 0;
         if session.config().collect_statistics() {
             if let Some(pruner) = &self.request.pruner {
-                let mut bounds = Wanted::default();
+                let mut bounds = RequestedStatistics::default();
                 pruner
                     .columns()
                     .iter()
-                    .for_each(|(path, _)| bounds.add(path.clone(), Kinds::BOUNDS));
+                    .for_each(|(path, _)| bounds.add(path.clone(), StatisticKinds::BOUNDS));
                 let gathered = self.view.gather(&self.selected, &bounds, false).await?;
                 loaded += gathered.loaded;
                 self.prune(pruner, &gathered);
@@ -196,7 +197,9 @@ impl Planner<'_> {
             // DataFusion checks an ordering across files against the bounds of its keys.
             self.orderings = orderings(table, session, schema, &gathered.files)?;
             let mut with_keys = self.request.wanted.clone();
-            self.sort_columns().into_iter().for_each(|path| with_keys.add(path, Kinds::BOUNDS));
+            self.sort_columns()
+                .into_iter()
+                .for_each(|path| with_keys.add(path, StatisticKinds::BOUNDS));
             if with_keys.columns != self.request.wanted.columns {
                 loaded += gathered.loaded;
                 gathered = self.view.gather(&self.selected, &with_keys, true).await?;
@@ -218,7 +221,7 @@ impl Planner<'_> {
     }
 
     /// Drops the files that cannot match, and returns the former positions of the others.
-    fn prune(&mut self, pruner: &Pruner, gathered: &Gathered) -> UInt32Array {
+    fn prune(&mut self, pruner: &Pruner, gathered: &SelectedStatistics) -> UInt32Array {
         let bounds = pruner
             .columns()
             .iter()
@@ -235,8 +238,10 @@ impl Planner<'_> {
     async fn keep_enough_rows(&mut self, limit: usize) -> Result<usize> {
         let (mut length, mut loaded) = (1, 0);
         while length < self.selected.len() {
-            let gathered =
-                self.view.gather(&self.selected[..length], &Wanted::default(), true).await?;
+            let gathered = self
+                .view
+                .gather(&self.selected[..length], &RequestedStatistics::default(), true)
+                .await?;
             loaded += gathered.loaded;
             if gathered.files.iter().filter_map(|file| exact(file.rows)).sum::<u64>()
                 >= limit as u64
@@ -276,7 +281,7 @@ impl Planner<'_> {
     /// DataFusion orders files by their bounds alone, but NaN and NULL sort outside those.
     fn file_statistics(
         &self,
-        gathered: &Gathered,
+        gathered: &SelectedStatistics,
         sort_columns: &BTreeSet<ColumnPath>,
         at: usize,
     ) -> Statistics {

@@ -22,18 +22,18 @@ use crate::listing::fingerprint::Fingerprint;
 const MAGIC: &[u8; 8] = b"FSCANIDX";
 const VERSION: u32 = 1;
 /// Raise this when a release stops trusting statistics that it trusted, or infers another
-/// schema from the same footer. Parts from other rules are then filled again.
+/// schema from the same footer. Segments from other rules are then filled again.
 const RULES: u32 = 1;
 /// The magic and the version, which every version of the format begins with.
 pub(super) const PREAMBLE: usize = 12;
 const CHECKED_FROM: usize = PREAMBLE + 4;
 
-pub(super) struct Part {
+pub(super) struct Segment {
     pub rows: RecordBatch,
     pub schemas: Vec<SchemaRef>,
 }
 
-/// Why a part cannot be used.
+/// Why a segment cannot be used.
 pub(super) enum Fault {
     /// It is sound, but was filled under other rules or for another type.
     Unsuitable,
@@ -47,13 +47,13 @@ impl Fault {
     }
 }
 
-/// The version of the part that begins with `bytes`, if this release is too old for it.
+/// The version of the segment that begins with `bytes`, if this release is too old for it.
 pub(super) fn newer_version(bytes: &[u8]) -> Option<u32> {
     let version = u32::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?);
     (version > VERSION).then_some(version)
 }
 
-impl Part {
+impl Segment {
     pub fn encode(&self, key: Fingerprint) -> Result<Vec<u8>, ArrowError> {
         let (version, rules) = (VERSION.to_le_bytes(), RULES.to_le_bytes());
         let mut bytes = [&MAGIC[..], &version, &[0; 4], &rules, &key.to_bytes()].concat();

@@ -11,11 +11,11 @@ use datafusion_fastscan_common::ColumnPath;
 
 /// A set of per-column request kinds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Kinds(u8);
+pub(crate) struct StatisticKinds(u8);
 
 type Constructor = fn(Arc<Column>) -> StatisticsRequest;
 
-impl Kinds {
+impl StatisticKinds {
     pub const MIN: Self = Self(1);
     pub const MAX: Self = Self(2);
     pub const NULLS: Self = Self(4);
@@ -66,20 +66,23 @@ impl Kinds {
 
 /// What is wanted of each file. Row counts always are.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Wanted {
-    pub columns: BTreeMap<ColumnPath, Kinds>,
+pub(crate) struct RequestedStatistics {
+    pub columns: BTreeMap<ColumnPath, StatisticKinds>,
     pub total_bytes: bool,
 }
 
-impl Wanted {
+impl RequestedStatistics {
     pub fn new(requests: &[StatisticsRequest]) -> Self {
         let total_bytes = requests.contains(&StatisticsRequest::TotalByteSize);
         let mut wanted = Self { total_bytes, ..Self::default() };
-        requests.iter().filter_map(Kinds::of).for_each(|(kind, path)| wanted.add(path, kind));
+        requests
+            .iter()
+            .filter_map(StatisticKinds::of)
+            .for_each(|(kind, path)| wanted.add(path, kind));
         wanted
     }
 
-    pub fn add(&mut self, path: ColumnPath, kinds: Kinds) {
+    pub fn add(&mut self, path: ColumnPath, kinds: StatisticKinds) {
         let known = self.columns.entry(path).or_default();
         *known = known.and(kinds);
     }
@@ -95,4 +98,19 @@ pub(crate) fn for_each_path(expr: &Expr, mut found: impl FnMut(&Column, ColumnPa
         }
         None => Ok(TreeNodeRecursion::Continue),
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_grouped_by_column() {
+        let leaf = ColumnPath::new("s").field("a");
+        let mut requests: Vec<_> = StatisticKinds::BOUNDS.requests(&leaf).collect();
+        requests.push(StatisticsRequest::RowCount);
+        let grouped = RequestedStatistics::new(&requests);
+        assert_eq!(grouped.columns, BTreeMap::from([(leaf, StatisticKinds::BOUNDS)]));
+        assert!(!grouped.total_bytes);
+    }
 }
