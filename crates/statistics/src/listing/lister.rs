@@ -80,7 +80,7 @@ impl Lister {
             false => selection.hides(name, false) || selection.kind(name) == FileKind::Other,
         };
         if let Some(path) = self.store.local_path(&folder) {
-            return blocking(move || local::all_entries(&path, is_tidy)).await.unwrap_or(false);
+            return blocking(move || local::all_entries(path, is_tidy)).await.unwrap_or(false);
         }
         self.store.inner().list_with_delimiter(Some(&folder)).await.is_ok_and(|found| {
             let folders = found.common_prefixes.iter().map(|path| (path, true));

@@ -3,13 +3,14 @@
 //! An `ObjectStore` listing leaves out the change time, which alone reveals a rewrite that
 //! keeps a file's size and modification time.
 
-use std::fs::{self, DirEntry};
+use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion_fastscan_footer::internal::{FileId, LocalVersion};
+use datafusion_fastscan_walk::{Entry, Error, Folder, Kind};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The entries that one job examines. Starting a thread costs about as much.
@@ -28,17 +29,11 @@ pub(crate) trait Visitor: Sync {
     fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>>;
 }
 
-struct Folder {
-    path: PathBuf,
-    /// Its path in the store, with a trailing slash unless it is the root.
-    location: String,
-    /// The targets of the links that led here.
-    links: Vec<PathBuf>,
-}
-
 enum Job {
-    Read(Folder),
-    Examine(Arc<Folder>, Vec<DirEntry>),
+    /// A folder and its path in the store, with a trailing slash unless it is the root.
+    Read(Arc<Folder>, String),
+    /// Some of a folder's files, each with its path in the store.
+    Examine(Vec<(String, Entry)>),
 }
 
 #[derive(Default)]
@@ -46,7 +41,7 @@ struct Progress {
     jobs: Vec<Job>,
     running: usize,
     files: Vec<Vec<Arc<FileId>>>,
-    failure: Option<datafusion::common::DataFusionError>,
+    failure: Option<DataFusionError>,
 }
 
 struct Walk<'a> {
@@ -62,15 +57,18 @@ pub(crate) fn list(
     threads: usize,
     visitor: &dyn Visitor,
 ) -> Result<Vec<Arc<FileId>>> {
-    match if_present(fs::metadata(&path), &path)? {
-        None => return Ok(Vec::new()),
-        Some(metadata) if !metadata.is_dir() => {
+    match fs::metadata(&path) {
+        Ok(metadata) if metadata.is_dir() => {}
+        Ok(metadata) => {
             return visitor.identify(vec![(location.to_owned(), LocalVersion::of(&metadata))]);
         }
-        Some(_) => {}
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
+        Err(source) => return Err(failure(Error { path, source })),
     }
     let location = if location.is_empty() { String::new() } else { format!("{location}/") };
-    let jobs = vec![Job::Read(Folder { path, location, links: Vec::new() })];
+    let jobs = vec![Job::Read(Folder::root(path), location)];
     let progress = Mutex::new(Progress { jobs, ..Progress::default() });
     let walk = Walk { progress, changed: Condvar::new(), visitor };
     std::thread::scope(|scope| {
@@ -83,8 +81,8 @@ pub(crate) fn list(
             }
         });
     });
-    let Progress { mut files, failure, .. } = walk.progress.into_inner();
-    failure.map_or(Ok(()), Err)?;
+    let Progress { mut files, failure: first_failure, .. } = walk.progress.into_inner();
+    first_failure.map_or(Ok(()), Err)?;
     // Sorted batches in about the right order make the merge sort below nearly linear.
     let by_path = |a: &Arc<FileId>, b: &Arc<FileId>| a.meta().location.cmp(&b.meta().location);
     files.retain(|batch| !batch.is_empty());
@@ -96,17 +94,10 @@ pub(crate) fn list(
 
 /// Whether the folder at `path` can be read, and `test` holds for the name of each of its entries
 /// and for whether that is a folder. Only links cost a `stat`.
-pub(crate) fn all_entries(path: &Path, test: impl Fn(&str, bool) -> bool) -> bool {
-    let passes = |entry: io::Result<DirEntry>| {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-        io::Result::Ok(test(&entry.file_name().to_string_lossy(), is_folder))
-    };
-    match fs::read_dir(path) {
-        Ok(mut entries) => entries.all(|entry| passes(entry).unwrap_or(false)),
-        Err(cause) => cause.kind() == ErrorKind::NotFound,
-    }
+pub(crate) fn all_entries(path: PathBuf, test: impl Fn(&str, bool) -> bool) -> bool {
+    let passes = |entry: Entry| test(&entry.name().to_string_lossy(), entry.kind() == Kind::Folder);
+    let entries = Folder::root(path).entries();
+    entries.is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(passes)))
 }
 
 impl Walk<'_> {
@@ -136,84 +127,55 @@ impl Walk<'_> {
     }
 
     fn run(&self, job: Job, jobs: &mut Vec<Job>) -> Result<Vec<Arc<FileId>>> {
-        let (folder, entries) = match job {
-            Job::Examine(folder, entries) => (folder, entries),
-            Job::Read(folder) => {
-                let read =
-                    fs::read_dir(&folder.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-                let mut entries = if_present(read, &folder.path)?.unwrap_or_default();
-                let folder = Arc::new(folder);
+        let entries = match job {
+            Job::Examine(entries) => entries,
+            Job::Read(folder, location) => {
+                let mut entries = self.read(&folder, &location, jobs).map_err(failure)?;
                 while entries.len() > BATCH {
-                    jobs.push(Job::Examine(
-                        Arc::clone(&folder),
-                        entries.split_off(entries.len() - BATCH),
-                    ));
+                    jobs.push(Job::Examine(entries.split_off(entries.len() - BATCH)));
                 }
-                (folder, entries)
+                entries
             }
         };
         let mut files = Vec::with_capacity(entries.len());
-        entries.iter().try_for_each(|entry| self.examine(&folder, entry, jobs, &mut files))?;
+        for (location, entry) in entries {
+            if let Some(metadata) = entry.metadata().map_err(failure)? {
+                files.push((location, LocalVersion::of(&metadata)));
+            }
+        }
         files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         self.visitor.identify(files)
     }
 
-    fn examine(
+    /// The files in `folder`. Its subfolders become jobs.
+    fn read(
         &self,
-        folder: &Folder,
-        entry: &DirEntry,
+        folder: &Arc<Folder>,
+        location: &str,
         jobs: &mut Vec<Job>,
-        files: &mut Vec<LocalFile>,
-    ) -> Result<()> {
-        let own = match entry.metadata() {
-            Ok(metadata) => metadata,
-            Err(cause) => return if_present::<()>(Err(cause), &entry.path()).map(drop),
-        };
-        let is_link = own.is_symlink();
-        let target = if is_link {
-            if_present(fs::metadata(entry.path()), &entry.path())?
-        } else {
-            Some(own)
-        };
-        let Some(metadata) = target else {
-            return Ok(());
-        };
-        let name = entry.file_name();
-        if self.visitor.skips(&folder.location, &name.to_string_lossy(), metadata.is_dir()) {
-            return Ok(());
-        }
-        let name = name.to_str().ok_or_else(|| failure(&entry.path(), "its name is not UTF-8"))?;
-        if metadata.is_dir() {
-            let (path, mut links) = (entry.path(), folder.links.clone());
-            if is_link {
-                let target = fs::canonicalize(&path).map_err(|cause| failure(&path, cause))?;
-                if links.contains(&target) {
-                    return Err(failure(&path, "it links back to a folder that holds it"));
-                }
-                links.push(target);
+    ) -> Result<Vec<(String, Entry)>, Error> {
+        let (mut entries, mut files) = (folder.entries()?, Vec::new());
+        while let Some(entry) = entries.next().transpose()? {
+            let (name, kind) = (entry.name(), entry.kind());
+            if self.visitor.skips(location, &name.to_string_lossy(), kind == Kind::Folder) {
+                continue;
             }
-            jobs.push(Job::Read(Folder {
-                path,
-                location: format!("{}{name}/", folder.location),
-                links,
-            }));
-        } else if metadata.is_file() {
-            files.push(([&folder.location, name].concat(), LocalVersion::of(&metadata)));
+            let Some(name) = name.to_str() else {
+                let source = io::Error::other("its name is not UTF-8");
+                return Err(Error { path: entry.path(), source });
+            };
+            match kind {
+                Kind::Folder => {
+                    jobs.push(Job::Read(entries.enter(&entry)?, format!("{location}{name}/")));
+                }
+                Kind::File => files.push(([location, name].concat(), entry)),
+                Kind::Other => {}
+            }
         }
-        Ok(())
+        Ok(files)
     }
 }
 
-/// Other programs may delete what was there a moment ago.
-fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
-    match result {
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        other => other.map(Some).map_err(|cause| failure(path, cause)),
-    }
-}
-
-fn failure(path: &Path, cause: impl std::fmt::Display) -> datafusion::common::DataFusionError {
-    exec_datafusion_err!("Cannot list {}: {cause}", path.display())
+fn failure(error: Error) -> DataFusionError {
+    exec_datafusion_err!("Cannot list {}: {}", error.path.display(), error.source)
 }

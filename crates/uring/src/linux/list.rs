@@ -3,13 +3,12 @@
 //! The entries, their order and the errors are those of `LocalFileSystem`.
 
 use std::ffi::OsString;
-use std::fs::{self, DirEntry, Metadata, ReadDir};
-use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 
+use datafusion_fastscan_walk::{Entries, Entry, Folder, Kind};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 use object_store::path::{self, Path};
@@ -65,7 +64,7 @@ enum Listed {
 
 enum Found {
     Examined(Result<Listed>),
-    Deferred(DirEntry, Path),
+    Deferred(Entry, Path),
 }
 
 /// Walks a batch at a time on the blocking pool. An error is the last item.
@@ -90,7 +89,7 @@ async fn examine_batch(batch: Vec<Found>) -> Vec<Result<Listed>> {
     let finish = move || {
         let examined = batch.into_iter().filter_map(|found| match found {
             Found::Examined(result) => Some(result),
-            Found::Deferred(entry, location) => examine(&entry, None, location).map(Ok),
+            Found::Deferred(entry, location) => examine(&entry, location).map(Ok),
         });
         Ok(examined.collect())
     };
@@ -102,8 +101,8 @@ async fn examine_batch(batch: Vec<Found>) -> Vec<Result<Listed>> {
 }
 
 /// `None` if the file has gone since its directory was read.
-fn examine(entry: &DirEntry, target: Option<Metadata>, location: Path) -> Option<Listed> {
-    let metadata = target.or_else(|| entry.metadata().ok())?;
+fn examine(entry: &Entry, location: Path) -> Option<Listed> {
+    let metadata = entry.metadata().ok()??;
     Some(Listed::Object(object_meta(location, &metadata)))
 }
 
@@ -119,40 +118,38 @@ struct Walk {
 impl Walk {
     fn advance(&mut self) -> Result<Option<Found>> {
         if let Some((directory, prefix)) = self.root.take() {
-            self.stack.extend(Level::open_root(directory, prefix)?);
+            self.stack.push(Level::open(&Folder::root(directory), String::from(prefix).into())?);
         }
-        while let Some(depth) = self.stack.len().checked_sub(1) {
-            let Some(entry) = self.stack[depth].next_entry()? else {
+        while let Some(level) = self.stack.last_mut() {
+            let Some(entry) = level.entries.next().transpose().map_err(list_error)? else {
                 self.stack.pop();
                 continue;
             };
-            let kind = Kind::of(&entry, &self.stack)?;
-            let level = &mut self.stack[depth];
-            let target = match kind {
-                Some(Kind::Directory) if self.descend => {
-                    let child = Level::open(entry.path(), level.child(&entry))?;
-                    self.stack.extend(child);
+            match entry.kind() {
+                Kind::Folder => {
+                    let directory = level.entries.enter(&entry).map_err(list_error)?;
+                    let location = level.child(&entry);
+                    if !self.descend {
+                        let listed = Listed::Directory(parse_location(location)?);
+                        return Ok(Some(Found::Examined(Ok(listed))));
+                    }
+                    self.stack.push(Level::open(&directory, location)?);
                     continue;
                 }
-                Some(Kind::Directory) => {
-                    let location = parse_location(level.child(&entry))?;
-                    return Ok(Some(Found::Examined(Ok(Listed::Directory(location)))));
-                }
-                Some(Kind::File(target)) => target,
                 // `LocalFileSystem` shows pipes and devices in one kind of listing only.
-                Some(Kind::Other(target)) if !self.descend => target,
-                Some(Kind::Other(_)) | None => continue,
-            };
+                Kind::Other if self.descend => continue,
+                Kind::File | Kind::Other => {}
+            }
             let location = parse_location(level.child(&entry))?;
             let passed = self.offset.as_ref().is_some_and(|offset| location <= *offset);
             if passed || location.filename().is_some_and(is_staged_upload) {
                 continue;
             }
             level.files += 1;
-            if target.is_none() && level.files > EAGER_FILES {
+            if level.files > EAGER_FILES {
                 return Ok(Some(Found::Deferred(entry, location)));
             }
-            if let Some(listed) = examine(&entry, target, location) {
+            if let Some(listed) = examine(&entry, location) {
                 return Ok(Some(Found::Examined(Ok(listed))));
             }
         }
@@ -173,38 +170,19 @@ impl Iterator for Walk {
 
 /// An open directory.
 struct Level {
-    entries: ReadDir,
-    directory: PathBuf,
+    entries: Entries,
     /// Unparsed, because a directory's odd name is an error only if a file lies under it.
     location: OsString,
     files: usize,
 }
 
 impl Level {
-    /// A prefix that names a file has nothing under it.
-    fn open_root(directory: PathBuf, prefix: Path) -> Result<Option<Self>, Error> {
-        match Self::open(directory, String::from(prefix).into()) {
-            Err(Error::List { path, source })
-                if source.kind() == ErrorKind::NotADirectory && path.exists() =>
-            {
-                Ok(None)
-            }
-            result => result,
-        }
+    fn open(directory: &Arc<Folder>, location: OsString) -> Result<Self, Error> {
+        Ok(Self { entries: directory.entries().map_err(list_error)?, location, files: 0 })
     }
 
-    fn open(directory: PathBuf, location: OsString) -> Result<Option<Self>, Error> {
-        let entries = unless_missing(fs::read_dir(&directory), || directory.clone())?;
-        Ok(entries.map(|entries| Self { entries, directory, location, files: 0 }))
-    }
-
-    fn next_entry(&mut self) -> Result<Option<DirEntry>, Error> {
-        let entry = self.entries.next().transpose();
-        Ok(unless_missing(entry, || self.directory.clone())?.flatten())
-    }
-
-    fn child(&self, entry: &DirEntry) -> OsString {
-        let name = entry.file_name();
+    fn child(&self, entry: &Entry) -> OsString {
+        let name = entry.name();
         if self.location.is_empty() {
             return name;
         }
@@ -216,58 +194,8 @@ impl Level {
     }
 }
 
-/// What an entry is or links to. A link comes with its target's metadata.
-enum Kind {
-    Directory,
-    File(Option<Metadata>),
-    Other(Option<Metadata>),
-}
-
-impl Kind {
-    /// `None` for a broken link.
-    fn of(entry: &DirEntry, ancestors: &[Level]) -> Result<Option<Self>, Error> {
-        let Some(mut file_type) = unless_missing(entry.file_type(), || entry.path())? else {
-            return Ok(None);
-        };
-        let mut target = None;
-        if file_type.is_symlink() {
-            let followed = fs::metadata(entry.path());
-            let Some(metadata) = unless_missing(followed, || entry.path())? else {
-                return Ok(None);
-            };
-            let is_target = |level: &Level| {
-                fs::metadata(&level.directory)
-                    .is_ok_and(|m| (m.dev(), m.ino()) == (metadata.dev(), metadata.ino()))
-            };
-            if metadata.is_dir() && ancestors.iter().any(is_target) {
-                return Err(Error::List {
-                    path: entry.path(),
-                    source: io::Error::other("it links to a directory that contains it"),
-                });
-            }
-            file_type = metadata.file_type();
-            target = Some(metadata);
-        }
-        Ok(Some(if file_type.is_dir() {
-            Self::Directory
-        } else if file_type.is_file() {
-            Self::File(target)
-        } else {
-            Self::Other(target)
-        }))
-    }
-}
-
-/// Files may be deleted while they are being listed.
-fn unless_missing<T>(
-    result: io::Result<T>,
-    path: impl FnOnce() -> PathBuf,
-) -> Result<Option<T>, Error> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(source) => Err(Error::List { path: path(), source }),
-    }
+fn list_error(error: datafusion_fastscan_walk::Error) -> Error {
+    Error::List { path: error.path, source: error.source }
 }
 
 fn parse_location(location: OsString) -> Result<Path, path::Error> {
