@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::Int64Array;
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
 use datafusion::prelude::{ParquetReadOptions, col};
 
 use super::places::{Entry, Place};
@@ -47,4 +47,53 @@ async fn a_data_frame_sees_them_too() {
     place.write("t/b.parquet", &batch([("c0", Arc::new(Int64Array::from(vec![None])))])).await;
     let frame = frame.filter(col("c0").is_null()).unwrap();
     assert_eq!(frame.cache().await.unwrap().count().await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn every_kind_of_plan_gives_the_rows_that_memory_gives() {
+    let [place, _] = Place::both();
+    place.write("t/a.parquet", &wide(1, 1..3)).await;
+    let context = place.open(Entry::Register, "t/").await.unwrap();
+    place.write("t/b.parquet", &batch([("c0", Arc::new(Int64Array::from(vec![None])))])).await;
+    let memory = place.session();
+    run(&memory, "CREATE TABLE t (c0 BIGINT) AS VALUES (1), (2), (NULL)").await;
+    for context in [&context, &memory] {
+        run(context, "CREATE VIEW v AS SELECT c0 + 1 AS x FROM t").await;
+        run(context, "PREPARE p(BIGINT) AS SELECT c0 FROM t WHERE c0 = $1 OR c0 IS NULL").await;
+    }
+    for sql in [
+        "SELECT x IS NULL, count(*) FROM v GROUP BY x",
+        "SELECT c0, count(c0) FROM t GROUP BY ROLLUP (c0)",
+        "SELECT w IS NULL, count(*) FROM (SELECT first_value(c0) OVER (PARTITION BY c0) AS w \
+         FROM t) GROUP BY w",
+        "SELECT c0, count(*) FROM t a FULL JOIN t b USING (c0) GROUP BY c0",
+        "SELECT c0, count(*) FROM (SELECT * FROM t INTERSECT SELECT * FROM t) GROUP BY c0",
+        "SELECT c0, count(*) FROM (SELECT 1 AS c0 UNION BY NAME SELECT * FROM t) GROUP BY c0",
+        "SELECT c0, count(*) FROM (SELECT DISTINCT ON (c0) c0 FROM t) GROUP BY c0",
+        "SELECT c0, count(*) FROM (SELECT c0, unnest([1, 2]) FROM t) GROUP BY c0",
+        "SELECT s, count(*) FROM (SELECT {a: c0} AS s FROM t UNION ALL SELECT {a: 1}) GROUP BY s",
+        "WITH RECURSIVE r AS (SELECT c0 FROM t UNION ALL SELECT c0 + 1 FROM r WHERE c0 < 3) \
+         SELECT c0 IS NULL, count(*) FROM r GROUP BY c0",
+        "WITH RECURSIVE r AS (SELECT 1 AS n, 0 AS x UNION ALL SELECT n + 1, c0 FROM r, t \
+         WHERE n < 3) SELECT x IS NULL, count(*) FROM r GROUP BY x",
+    ] {
+        assert_eq!(run(&context, sql).await.sorted(), run(&memory, sql).await.sorted(), "{sql}");
+    }
+    assert_eq!(run(&context, "EXECUTE p(1)").await.sorted(), ["1", "NULL"]);
+}
+
+#[tokio::test]
+async fn later_nulls_in_a_required_struct_field_are_seen() {
+    let [place, _] = Place::both();
+    let nest = |rows| {
+        let column: ArrayRef = Arc::new(StructArray::from(rows));
+        RecordBatch::try_from_iter([("s", column)]).unwrap()
+    };
+    place.write("t/a.parquet", &nest(wide(1, 1..3))).await;
+    let context = place.open(Entry::Register, "t/").await.unwrap();
+    let with_null = batch([("c0", Arc::new(Int64Array::from(vec![None])))]);
+    place.write("t/b.parquet", &nest(with_null)).await;
+    assert_eq!(run(&context, "SELECT count(*) FROM t WHERE s.c0 IS NULL").await.rows, ["1"]);
+    let all = run(&context, "SELECT s FROM t").await.sorted();
+    assert_eq!(all, ["{c0: 1}", "{c0: 2}", "{c0: NULL}"]);
 }
