@@ -4,7 +4,6 @@ mod args;
 mod buckets;
 mod console;
 mod demo;
-mod folders;
 mod piped_table;
 mod printer;
 mod purge;

@@ -25,6 +25,7 @@ mod columns;
 mod distrust;
 mod factory;
 mod file_format;
+mod file_names;
 mod footer;
 mod format;
 mod function;
@@ -43,8 +44,10 @@ mod shipped;
 mod source;
 mod stock;
 mod store;
+mod table_formats;
 mod tasks;
 mod trust;
+mod write;
 
 use std::sync::Arc;
 
@@ -59,7 +62,8 @@ pub use crate::factory::CachingReaderFactory;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::columns::{Chunk, Columns};
-    pub use crate::file_format::{is_hidden, plain_parquet_options};
+    pub use crate::file_format::plain_parquet_options;
+    pub use crate::file_names::{FileKind, is_hidden};
     pub use crate::footer::Footer;
     pub use crate::format::page_header::{damage, find_damaged_page, needs_no_dictionary};
     pub use crate::identity::{FileId, LocalVersion};
@@ -74,7 +78,9 @@ pub mod internal {
         NarrowedSource, ScanOpener, ScanStart, after, note, planned, with_notes,
     };
     pub use crate::store::FileStore;
+    pub use crate::table_formats::ManagedTable;
     pub use crate::tasks::{blocking, for_each_file};
+    pub use crate::write::NULL_PARTITION;
 }
 
 /// Installs the footer cache in a session.
@@ -115,6 +121,7 @@ impl FooterExt for SessionStateBuilder {
         let function = function::CacheFunction(Arc::clone(&cache));
         session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
         session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
+        session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));
         self
     }

@@ -8,12 +8,15 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::catalog::{MemTable, Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, TableReference, plan_datafusion_err};
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::ColumnPath;
 
-use crate::swap::SwapListingTables;
-use crate::wanted::Kinds;
-use crate::{ColumnPath, FastscanTable, StatisticsRequest, StatisticsValue};
+use crate::model::request::StatisticKinds;
+use crate::model::value::StatisticsValue;
+use crate::open::swap::SwapListingTables;
+use crate::table::FastscanTable;
 
 #[derive(Debug)]
 pub(crate) struct StatisticsFunction(pub Arc<SwapListingTables>);
@@ -62,9 +65,11 @@ impl Report {
         let mut requests = vec![StatisticsRequest::RowCount, StatisticsRequest::TotalByteSize];
         for text in &self.columns {
             // A top-level column wins over a struct field that is spelt the same.
-            let nested =
-                ColumnPath::parse(text).filter(|_| table.schema.fields().find(text).is_none());
-            requests.extend(Kinds::ALL.requests(&nested.unwrap_or_else(|| ColumnPath::new(text))));
+            let is_top_level = table.schema().fields().find(text).is_some();
+            let nested = if is_top_level { None } else { ColumnPath::parse(text) };
+            requests.extend(
+                StatisticKinds::ALL.requests(&nested.unwrap_or_else(|| ColumnPath::new(text))),
+            );
         }
         requests
     }
@@ -113,8 +118,10 @@ impl TableProvider for Report {
             .files(&requests)
             .into_iter()
             .map(|file| (Some(file.file.location), file.values));
-        let names: Vec<_> =
-            requests.iter().map(|r| Kinds::of(r).map(|(_, path)| path.to_string())).collect();
+        let names: Vec<_> = requests
+            .iter()
+            .map(|r| StatisticKinds::of(r).map(|(_, path)| path.to_string()))
+            .collect();
 
         let [mut files, mut columns, mut statistics, mut values] =
             [(); 4].map(|()| StringBuilder::new());

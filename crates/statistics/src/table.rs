@@ -1,56 +1,43 @@
 //! The table provider.
+//!
+//! [`FastscanTable`] is a thin public shell around a `Definition`. For each query, `scan` lists
+//! the files, drops those that partition values and statistics rule out, and hands DataFusion a
+//! Parquet scan whose schema has only the columns that the query touches.
+
+pub(crate) mod answers;
+mod definition;
+mod ordering;
+mod scan;
+pub(crate) mod stock;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
 use datafusion::common::{Constraints, Result, not_impl_err, plan_err};
-use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::statistics::StatisticsRequest;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_fastscan_common::adapter::case_twins;
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 use object_store::ObjectMeta;
 
-use crate::cache::Caches;
-use crate::listing::{Files, Location};
-use crate::swap::may_have_adapter;
-use crate::{FastscanOptions, StatisticsSource};
+use self::answers::{Answers, FileStatistics};
+use self::definition::{Definition, new_owner};
+use self::stock::{may_be_inferred, may_have_adapter};
+use crate::listing::cache::Caches;
+use crate::listing::{Listed, Location};
+use crate::model::value::{StatisticsSource, StatisticsValue};
 
 /// A Parquet table that loads only the statistics that a query requests, prunes its files
 /// while planning, and scans only the columns that the query touches.
 #[derive(Debug, Clone)]
-pub struct FastscanTable {
-    pub(crate) schema: SchemaRef,
-    pub(crate) file_schema: SchemaRef,
-    pub(crate) partition_columns: Fields,
-    /// The positions of the columns whose names another column has in another letter case.
-    pub(crate) case_twins: Vec<usize>,
-    pub(crate) location: Location,
-    /// `None` takes the session's.
-    pub(crate) options: Option<TableParquetOptions>,
-    pub(crate) source: Option<Arc<dyn StatisticsSource>>,
-    pub(crate) adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// Whether the schema came from the files, so that nobody has asked for a cast.
-    pub(crate) inferred: bool,
-    /// Writes, and serves queries while `fastscan.enabled` is false.
-    pub(crate) stock: Option<Arc<ListingTable>>,
-    /// For sessions that have no caches of their own.
-    caches: Caches,
-    owner: Option<u64>,
-}
-
-fn new_owner() -> Option<u64> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    Some(NEXT.fetch_add(1, Ordering::Relaxed))
-}
+pub struct FastscanTable(Definition);
 
 impl FastscanTable {
     /// A table over the locations of `table`, which are listed again for each query.
@@ -65,38 +52,16 @@ impl FastscanTable {
                 "A ListingTable's expression adapter must be given to with_expr_adapter"
             );
         }
-        Self::from_plain_listing(table)
+        let listed = Listed::new(table.table_paths(), &table.options().file_extension)?;
+        let had_files = may_be_inferred(&table);
+        let mut table = Self::new(table, listed)?;
+        table.0.existing_folders.iter_mut().for_each(|existed| *existed |= had_files);
+        Ok(table)
     }
 
-    /// As [`Self::try_from_listing`], for a table that is known to have no adapter.
-    pub(crate) fn from_plain_listing(table: ListingTable) -> Result<Self> {
-        let listing = table.options();
-        let options = plain_parquet_options(listing.format.as_ref());
-        let Some(options) = options.filter(|_| listing.output_partitioning.is_none()) else {
-            return plan_err!(
-                "FastscanTable needs unencrypted Parquet without a declared output partitioning"
-            );
-        };
-        let schema = table.schema();
-        let (in_files, in_paths) =
-            schema.fields().split_at(schema.fields().len() - listing.table_partition_cols.len());
-        Ok(Self {
-            file_schema: Arc::new(Schema::new_with_metadata(in_files, schema.metadata().clone())),
-            partition_columns: in_paths.into(),
-            case_twins: case_twins(in_files),
-            location: Location::Listed {
-                urls: table.table_paths().clone(),
-                extension: listing.file_extension.clone(),
-            },
-            options: Some(options.clone()),
-            source: None,
-            adapter: None,
-            inferred: false,
-            caches: Caches::default(),
-            owner: None,
-            schema,
-            stock: Some(Arc::new(table)),
-        })
+    /// A table over `listed`, with the columns and options of `table`, which has no adapter.
+    pub(crate) fn new(table: ListingTable, listed: Listed) -> Result<Self> {
+        Definition::listed(table, listed).map(Self)
     }
 
     /// A read-only table over exactly `files`, as a catalog or a table format lists them.
@@ -104,62 +69,81 @@ impl FastscanTable {
     /// The files must never be rewritten in place. Their sizes must be right; their times and
     /// ETags may be left unset.
     pub fn from_files(store: ObjectStoreUrl, schema: SchemaRef, files: Vec<ObjectMeta>) -> Self {
-        Self {
-            file_schema: Arc::clone(&schema),
-            partition_columns: Fields::empty(),
-            case_twins: case_twins(schema.fields()),
-            location: Location::Fixed { store, files: files.into() },
-            options: None,
-            source: None,
-            adapter: None,
-            inferred: false,
-            stock: None,
-            caches: Caches::default(),
-            owner: new_owner(),
-            schema,
-        }
+        Self(Definition::fixed(store, schema, files))
     }
 
     /// Asks `source` for statistics first. Footers fill its gaps.
     #[must_use]
-    pub fn with_statistics_source(self, source: Arc<dyn StatisticsSource>) -> Self {
-        Self { source: Some(source), ..self }
+    pub fn with_statistics_source(mut self, source: Arc<dyn StatisticsSource>) -> Self {
+        self.0.columns.source = Some(source);
+        self
     }
 
     /// Matches the table's columns to each file's through `adapter`, for statistics as for rows.
     #[must_use]
-    pub fn with_expr_adapter(self, adapter: Arc<dyn PhysicalExprAdapterFactory>) -> Self {
-        Self { adapter: Some(adapter), owner: new_owner(), ..self }
+    pub fn with_expr_adapter(mut self, adapter: Arc<dyn PhysicalExprAdapterFactory>) -> Self {
+        (self.0.columns.adapter, self.0.owner) = (Some(adapter), new_owner());
+        self
     }
 
-    pub(crate) fn with_default_caches(self, caches: &Caches) -> Self {
-        Self { caches: caches.clone(), ..self }
+    /// The answer to each of `requests` for the whole table. No data is scanned.
+    ///
+    /// [`crate::ColumnPath::to_column`] names a struct field in a request.
+    pub async fn table_statistics(
+        &self,
+        session: &dyn Session,
+        requests: &[StatisticsRequest],
+    ) -> Result<Vec<StatisticsValue>> {
+        Ok(self.answers(session, requests).await?.table(requests))
     }
 
-    pub(crate) fn with_inferred_schema(self, inferred: bool) -> Self {
-        Self { inferred, ..self }
+    /// The answers to `requests` for each file, in order of path. No data is scanned.
+    pub async fn file_statistics(
+        &self,
+        session: &dyn Session,
+        requests: &[StatisticsRequest],
+    ) -> Result<Vec<FileStatistics>> {
+        Ok(self.answers(session, requests).await?.files(requests))
     }
 
-    pub(crate) fn files<'a>(&'a self, session: &'a dyn Session) -> Result<Files<'a>> {
-        Files::new(session, &self.caches, &self.location, self.owner)
+    pub(crate) async fn answers(
+        &self,
+        session: &dyn Session,
+        requests: &[StatisticsRequest],
+    ) -> Result<Answers> {
+        Answers::load(&self.0, session, requests).await
     }
 
-    /// Whether `filter` can be decided from folder names alone.
-    pub(crate) fn is_partition_filter(&self, filter: &Expr) -> bool {
-        let names: Vec<_> =
-            self.partition_columns.iter().map(|field| field.name().as_str()).collect();
-        !names.is_empty() && expr_applicable_for_cols(&names, filter)
+    pub(crate) fn with_default_caches(mut self, caches: &Caches) -> Self {
+        self.0.caches = caches.clone();
+        self
+    }
+
+    pub(crate) fn with_inferred_schema(mut self, inferred: bool) -> Self {
+        if inferred {
+            self.0.columns.inferred_with = self.0.options.as_ref().map(|it| it.global.clone());
+        }
+        self
+    }
+
+    pub(crate) fn with_nullable_columns(mut self) -> Self {
+        for schema in [&mut self.0.schema, &mut self.0.columns.file_schema] {
+            let nullable = |field: &FieldRef| field.as_ref().clone().with_nullable(true);
+            let fields: Fields = schema.fields().iter().map(nullable).collect();
+            *schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        }
+        self
     }
 }
 
 #[async_trait]
 impl TableProvider for FastscanTable {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
+        Arc::clone(&self.0.schema)
     }
 
     fn constraints(&self) -> Option<&Constraints> {
-        self.stock.as_ref()?.constraints()
+        self.0.stock.as_ref()?.constraints()
     }
 
     fn table_type(&self) -> TableType {
@@ -167,18 +151,18 @@ impl TableProvider for FastscanTable {
     }
 
     fn get_table_definition(&self) -> Option<&str> {
-        self.stock.as_ref()?.get_table_definition()
+        self.0.stock.as_ref()?.get_table_definition()
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
-        self.stock.as_ref()?.get_column_default(column)
+        self.0.stock.as_ref()?.get_column_default(column)
     }
 
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let support = |filter: &&Expr| match self.is_partition_filter(filter) {
+        let support = |filter: &&Expr| match self.0.is_partition_filter(filter) {
             true => TableProviderFilterPushDown::Exact,
             false => TableProviderFilterPushDown::Inexact,
         };
@@ -203,10 +187,14 @@ impl TableProvider for FastscanTable {
         args: ScanArgs<'a>,
     ) -> Result<ScanResult> {
         let enabled = FastscanOptions::of(session.config_options()).enabled;
-        match self.stock.as_ref().filter(|_| !enabled && self.adapter.is_none()) {
-            Some(stock) => stock.scan_with_args(session, args).await,
-            None => crate::scan::plan(self, session, &args).await.map(ScanResult::new),
+        if let Some(stock) = &self.0.stock
+            && !enabled
+            && self.0.columns.adapter.is_none()
+        {
+            log::debug!("A scan is left to DataFusion: fastscan.enabled is false");
+            return stock.scan_with_args(session, args).await;
         }
+        scan::plan(&self.0, session, &args).await.map(ScanResult::new)
     }
 
     async fn insert_into(
@@ -215,9 +203,21 @@ impl TableProvider for FastscanTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match &self.stock {
-            Some(stock) => stock.insert_into(session, input, operation).await,
-            None => not_impl_err!("A table with a fixed list of files cannot be inserted into"),
+        let (Some(stock), Location::Listed(listed)) = (&self.0.stock, &self.0.location) else {
+            return not_impl_err!("A table with a fixed list of files cannot be inserted into");
+        };
+        if FastscanOptions::of(session.config_options()).enabled {
+            if let Some(glob) = listed.urls.first().and_then(|url| url.get_glob().as_ref())
+                && !["*", "*.parquet", "**/*", "**/*.parquet"].contains(&glob.as_str())
+            {
+                return plan_err!(
+                    "New files might not match the table's glob {glob}, and their rows would be \
+                     lost to it. Insert into a table whose location is the folder"
+                );
+            }
+            // Listing refuses the folder of a table format, whose log would lack the new files.
+            self.0.files(session)?.with_snapshot(|_| async { Ok(()) }).await?;
         }
+        stock.insert_into(session, input, operation).await
     }
 }
