@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType::{self, *};
-use datafusion::arrow::datatypes::{FieldRef, Fields};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
 
 /// The items of any kind of list, or the entries of a map.
 pub fn item_of(data_type: &DataType) -> Option<&FieldRef> {
@@ -52,9 +52,22 @@ pub fn leaf_types(fields: &Fields) -> Vec<&DataType> {
     types
 }
 
+/// A sort key should be the position of a leaf, but DataFusion's `COPY` writes that of a top-level
+/// column, and so do other programs. The two differ after a column with several leaves.
+pub fn could_mean_another_column(key: usize, columns: &Fields) -> bool {
+    key < columns.len() && columns[..key].iter().any(|column| leaf_count(column.data_type()) != 1)
+}
+
+/// `schema`, with NULL allowed everywhere. The next file may have NULLs where the last had none,
+/// and DataFusion answers `IS NULL` on a `NOT NULL` column without reading it.
+pub fn nullable_schema(schema: &Schema) -> Schema {
+    let fields: Fields = schema.fields().iter().map(all_nullable).collect();
+    Schema::new_with_metadata(fields, schema.metadata().clone())
+}
+
 /// `field`, with NULL allowed in it and in everything under it. A map's keys cannot be NULL, and
 /// an extension type prescribes its own fields.
-pub fn all_nullable(field: &FieldRef) -> FieldRef {
+fn all_nullable(field: &FieldRef) -> FieldRef {
     if field.is_nullable() && !field.data_type().is_nested() {
         return Arc::clone(field);
     }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Fields;
+
 use datafusion::common::Result;
 use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData, SortingColumn,
 };
-use datafusion_fastscan_common::leaves::leaf_count;
+use datafusion_fastscan_common::leaves::could_mean_another_column;
 use datafusion_fastscan_common::pruning::Summary;
 
 use crate::cache::{Key, Weighed};
@@ -267,12 +267,6 @@ impl Footer {
         }
         Ok(keys)
     }
-}
-
-/// A sort key should be the position of a leaf, but DataFusion's `COPY` writes that of a top-level
-/// column, and so do other programs. The two differ after a column with several leaves.
-fn could_mean_another_column(key: usize, columns: &Fields) -> bool {
-    key < columns.len() && columns[..key].iter().any(|column| leaf_count(column.data_type()) != 1)
 }
 
 /// The parquet crate panics on a chunk at a negative position.

@@ -19,13 +19,16 @@ use datafusion::execution::cache::TableScopedPath;
 use datafusion::physical_expr::LexRequirement;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::leaves::nullable_schema;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
 use crate::file_names::is_hidden;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
+use crate::notes::note_inferred;
 use crate::store::FileStore;
+use crate::write::sort_keys::with_leaves_as_sort_keys;
 use crate::table_formats::ManagedTable;
 use crate::tasks::for_each_file;
 
@@ -74,7 +77,7 @@ impl CachingFormatFactory {
     }
 
     fn wrap(&self, stock: Arc<dyn FileFormat>) -> Arc<dyn FileFormat> {
-        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache), is_plain: false.into() })
+        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache), is_plain: false.into(), has_inferred: false.into() })
     }
 }
 
@@ -91,8 +94,7 @@ impl FileFormatFactory for CachingFormatFactory {
         options: &HashMap<String, String>,
     ) -> Result<Arc<dyn FileFormat>> {
         let stock = self.stock.create(session, options)?;
-        let enabled = FastscanOptions::of(session.config_options()).enabled;
-        Ok(if enabled { self.wrap(stock) } else { stock })
+        Ok(if is_enabled(session) { self.wrap(stock) } else { stock })
     }
 
     fn default(&self) -> Arc<dyn FileFormat> {
@@ -106,6 +108,8 @@ struct CachingFormat {
     cache: Arc<FooterCache>,
     /// Whether a scan has found that no table format manages this table's files.
     is_plain: AtomicBool,
+    /// Whether the table's schema came from [`Self::infer_schema`].
+    has_inferred: AtomicBool,
 }
 
 impl CachingFormat {
@@ -128,10 +132,9 @@ impl CachingFormat {
     }
 
     fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
-        plain_parquet_options(self)
-            .filter(|_| FastscanOptions::of(session.config_options()).enabled)
-    }
-}
+        if is_enabled(session) { plain_parquet_options(self) } else { None } } }
+
+fn is_enabled(session: &dyn Session) -> bool { FastscanOptions::of(session.config_options()).enabled }
 
 /// Drops what is hidden below the deepest folder that holds all of `objects`.
 fn visible(objects: &[ObjectMeta]) -> Vec<ObjectMeta> {
@@ -169,9 +172,10 @@ impl FileFormat for CachingFormat {
         store: &Arc<dyn ObjectStore>,
         objects: &[ObjectMeta],
     ) -> Result<SchemaRef> {
-        let Some(options) = self.options(session) else {
-            return self.stock.infer_schema(session, store, objects).await;
-        };
+        self.has_inferred.store(true, Ordering::Relaxed);
+let Some(options) = self.options(session) else {
+let schema = self.stock.infer_schema(session, store, objects).await?;
+return Ok(if is_enabled(session) { Arc::new(nullable_schema(&schema)) } else { schema }); };
         objects.iter().take(1).for_each(|object| forget_listings(session, object));
         let store = FileStore::new(Arc::clone(store));
         let listed = Arc::new((visible(objects), Arc::clone(&store), Arc::clone(&self.cache)));
@@ -236,10 +240,17 @@ impl FileFormat for CachingFormat {
         session: &dyn Session,
         scan: FileScanConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if FastscanOptions::of(session.config_options()).enabled {
-            self.refuse_managed(session, &scan).await?;
-        }
-        self.stock.create_physical_plan(session, scan).await
+        if !is_enabled(session) {
+return self.stock.create_physical_plan(session, scan).await; }
+self.refuse_managed(session, &scan).await?;
+match self.stock.downcast_ref::<ParquetFormat>() {
+Some(stock) if self.has_inferred.load(Ordering::Relaxed) => {
+let mut options = stock.options().clone();
+note_inferred(&mut options);
+ParquetFormat::new().with_options(options).create_physical_plan(session, scan).await
+}
+_ => self.stock.create_physical_plan(session, scan).await,
+}
     }
 
     async fn create_writer_physical_plan(
@@ -249,7 +260,8 @@ impl FileFormat for CachingFormat {
         sink: FileSinkConfig,
         order: Option<LexRequirement>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.stock.create_writer_physical_plan(input, session, sink, order).await
+        let plan = self.stock.create_writer_physical_plan(input, session, sink, order).await?;
+Ok(if is_enabled(session) { with_leaves_as_sort_keys(plan) } else { plan })
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {

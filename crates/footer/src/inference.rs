@@ -13,7 +13,7 @@ use datafusion::datasource::physical_plan::parquet::{
 };
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::schema::types::SchemaDescriptor;
-use datafusion_fastscan_common::leaves::all_nullable;
+use datafusion_fastscan_common::leaves::nullable_schema;
 use parking_lot::Mutex;
 
 use crate::cache::FooterCache;
@@ -90,13 +90,6 @@ pub fn table_schema<'a>(
         schema = transform_schema_to_view(&schema);
     }
     Ok(Arc::new(schema))
-}
-
-/// `schema`, with NULL allowed everywhere. The next file may have NULLs where the last had none,
-/// and DataFusion answers `IS NULL` on a `NOT NULL` column without reading it.
-pub(crate) fn nullable_schema(schema: &Schema) -> Schema {
-    let fields: Fields = schema.fields().iter().map(all_nullable).collect();
-    Schema::new_with_metadata(fields, schema.metadata().clone())
 }
 
 struct Inference {

@@ -6,6 +6,7 @@
 //! them to a [`Staging`] area, which publishes them once the whole statement has succeeded.
 
 mod partitioned;
+pub(crate) mod sort_keys;
 mod staging;
 
 use std::fmt;

@@ -13,7 +13,7 @@ pub(crate) mod stock;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
 use datafusion::common::{Constraints, Result, not_impl_err, plan_err};
 use datafusion::datasource::listing::ListingTable;
@@ -24,6 +24,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::leaves::nullable_schema;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 use object_store::ObjectMeta;
 
@@ -120,17 +121,13 @@ impl FastscanTable {
     }
 
     pub(crate) fn with_inferred_schema(mut self, inferred: bool) -> Self {
-        if inferred {
-            self.0.columns.inferred_with = self.0.options.as_ref().map(|it| it.global.clone());
-        }
+        self.0.columns.inferred = inferred;
         self
     }
 
     pub(crate) fn with_nullable_columns(mut self) -> Self {
         for schema in [&mut self.0.schema, &mut self.0.columns.file_schema] {
-            let nullable = |field: &FieldRef| field.as_ref().clone().with_nullable(true);
-            let fields: Fields = schema.fields().iter().map(nullable).collect();
-            *schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+            *schema = Arc::new(nullable_schema(schema));
         }
         self
     }

@@ -3,14 +3,16 @@
 //! Stock DataFusion's unfiltered scan gives the rows, and those rows in memory answer the rest.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::compute::{concat_batches, sort};
+use datafusion::arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::{cast, concat_batches, sort};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::prelude::{DataFrame, Expr, SessionContext, ident, lit};
+use datafusion_fastscan_common::leaves::nullable_schema;
 
 use crate::support::{Counts, Plugins, create_statement, execute, oracle, partitions};
 
@@ -52,6 +54,15 @@ async fn read(table: &DataFrame, columns: &[&str]) -> Result<RecordBatch> {
     Ok(concat_batches(&run.plan.schema(), &run.batches)?)
 }
 
+/// The plug-ins infer every field as nullable.
+fn all_nullable(rows: RecordBatch) -> RecordBatch {
+let schema = Arc::new(nullable_schema(&rows.schema()));
+let columns = rows.columns().iter().zip(schema.fields());
+let columns = columns.map(|(column, field)| cast(column, field.data_type()).unwrap()).collect();
+let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+RecordBatch::try_new_with_options(schema, columns, &options).unwrap()
+}
+
 async fn check_file(path: &Path, counts: &mut Counts) {
     let file = path.file_name().unwrap().display();
     let stock = match open(SessionContext::new_with_config(partitions(1)), path).await {
@@ -74,14 +85,22 @@ async fn check_file(path: &Path, counts: &mut Counts) {
         }
         return counts.add("files that stock reads wrongly", 1);
     }
-    let mut readable = Vec::new();
+    if path.ends_with("int96_from_spark.parquet") {
+// Stock reads nanoseconds, in which the last days of the year 9999 wrap round to 1816.
+let has_9999 = |rows: Vec<String>| rows.iter().any(|row| row.starts_with("9999-12-31"));
+let first_rows = async |table: DataFrame| execute(table.limit(0, Some(5)).unwrap()).await.unwrap().rows();
+assert!(!has_9999(first_rows(stock).await));
+for table in tables { assert!(has_9999(first_rows(table).await)); }
+return counts.add("files that stock reads wrongly", 1);
+}
+let mut readable = Vec::new();
     for field in stock.schema().fields() {
         match read(&stock, &[field.name()]).await {
             Ok(_) => readable.push(field.name().as_str()),
             Err(error) => println!("Stock cannot read {} of {file}: {error}", field.name()),
         }
     }
-    let rows = read(&stock, &readable).await.unwrap();
+    let rows = all_nullable(read(&stock, &readable).await.unwrap());
     counts.add("files", 1);
     counts.add("columns", readable.len());
     for table in &tables {

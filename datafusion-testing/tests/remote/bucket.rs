@@ -23,6 +23,7 @@ pub const URL: &str = "mock://bucket";
 pub const CREATE: &str = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'mock://bucket/t/'";
 
 /// Its ETags count the puts, and all its objects have one time, so only ETags tell versions apart.
+/// Like a versioned bucket it also gives version IDs, which no read may ask for.
 #[derive(Default)]
 pub struct Bucket {
     objects: InMemory,
@@ -90,7 +91,7 @@ pub async fn pause(turns: usize) {
 
 fn disguise(meta: ObjectMeta, hide_etag: bool) -> ObjectMeta {
     let e_tag = meta.e_tag.filter(|_| !hide_etag);
-    ObjectMeta { last_modified: Default::default(), e_tag, ..meta }
+    ObjectMeta { last_modified: Default::default(), version: e_tag.clone(), e_tag, ..meta }
 }
 
 impl fmt::Debug for Bucket {
@@ -108,7 +109,8 @@ impl fmt::Display for Bucket {
 #[async_trait]
 impl ObjectStore for Bucket {
     async fn get_opts(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
-        self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+        assert_eq!(options.version, None, "asking for a version needs a permission of its own");
+self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
         pause(20).await;
         self.in_flight.fetch_sub(1, SeqCst);
         let ambush = self.ambush.lock().unwrap().take_if(|(target, _)| target == path);

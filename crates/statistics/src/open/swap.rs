@@ -72,10 +72,10 @@ impl SwapListingTables {
             log::debug!("The table at {url} is left to DataFusion: {}", reason.message());
         }
         let replacement = table.ok().map(|table| {
-            let table = table.with_default_caches(&self.caches);
-            let relaxes = may_be_inferred(listing)
-                && table.schema().fields().iter().any(|field| !field.is_nullable());
-            let nullable = relaxes.then(|| Arc::new(table.clone().with_nullable_columns()));
+            let inferred = may_be_inferred(listing);
+let table = table.with_default_caches(&self.caches).with_inferred_schema(inferred);
+let relaxed = inferred.then(|| table.clone().with_nullable_columns());
+let nullable = relaxed.filter(|relaxed| relaxed.schema() != table.schema()).map(Arc::new);
             Replacement { table: Arc::new(table), nullable }
         });
         seen.push((provider, replacement.clone()));

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Fields, SchemaRef};
-use datafusion::config::ParquetOptions;
+
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
+use datafusion_fastscan_common::adapter::case_twins;
 
 use crate::model::value::StatisticsSource;
 
@@ -15,12 +16,15 @@ pub(crate) struct TableColumns {
     pub partition_columns: Fields,
     pub source: Option<Arc<dyn StatisticsSource>>,
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// The options with which the schema was inferred, if it was.
-    pub inferred_with: Option<ParquetOptions>,
+    /// Whether the types came from the files, so that no value may be rounded to fit them.
+    pub inferred: bool,
+    /// The positions of the columns whose names another column has in another letter case.
+    pub case_twins: Vec<usize>,
 }
 
 impl TableColumns {
     pub fn new(file_schema: SchemaRef, partition_columns: Fields) -> Self {
-        Self { file_schema, partition_columns, source: None, adapter: None, inferred: false }
+        let case_twins = case_twins(file_schema.fields());
+Self { file_schema, partition_columns, source: None, adapter: None, inferred: false, case_twins }
     }
 }
