@@ -67,7 +67,7 @@ pub fn nullable_schema(schema: &Schema) -> Schema {
 
 /// `field`, with NULL allowed in it and in everything under it. A map's keys cannot be NULL, and
 /// an extension type prescribes its own fields.
-fn all_nullable(field: &FieldRef) -> FieldRef {
+pub fn all_nullable(field: &FieldRef) -> FieldRef {
     if field.is_nullable() && !field.data_type().is_nested() {
         return Arc::clone(field);
     }

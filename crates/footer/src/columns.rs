@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-
 use datafusion::common::Result;
 use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::errors::ParquetError;

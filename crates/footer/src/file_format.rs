@@ -28,9 +28,9 @@ use crate::footer::Footer;
 use crate::inference::infer_schema;
 use crate::notes::note_inferred;
 use crate::store::FileStore;
-use crate::write::sort_keys::with_leaves_as_sort_keys;
 use crate::table_formats::ManagedTable;
 use crate::tasks::for_each_file;
+use crate::write::sort_keys::with_leaves_as_sort_keys;
 
 /// Drops the cached listings of unnamed tables that hold `object`, so that the next
 /// `FROM 'path'` infers its schema from the files as they are then.
@@ -77,7 +77,12 @@ impl CachingFormatFactory {
     }
 
     fn wrap(&self, stock: Arc<dyn FileFormat>) -> Arc<dyn FileFormat> {
-        Arc::new(CachingFormat { stock, cache: Arc::clone(&self.cache), is_plain: false.into(), has_inferred: false.into() })
+        Arc::new(CachingFormat {
+            stock,
+            cache: Arc::clone(&self.cache),
+            is_plain: false.into(),
+            has_inferred: false.into(),
+        })
     }
 }
 
@@ -132,9 +137,13 @@ impl CachingFormat {
     }
 
     fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
-        if is_enabled(session) { plain_parquet_options(self) } else { None } } }
+        if is_enabled(session) { plain_parquet_options(self) } else { None }
+    }
+}
 
-fn is_enabled(session: &dyn Session) -> bool { FastscanOptions::of(session.config_options()).enabled }
+fn is_enabled(session: &dyn Session) -> bool {
+    FastscanOptions::of(session.config_options()).enabled
+}
 
 /// Drops what is hidden below the deepest folder that holds all of `objects`.
 fn visible(objects: &[ObjectMeta]) -> Vec<ObjectMeta> {
@@ -173,9 +182,14 @@ impl FileFormat for CachingFormat {
         objects: &[ObjectMeta],
     ) -> Result<SchemaRef> {
         self.has_inferred.store(true, Ordering::Relaxed);
-let Some(options) = self.options(session) else {
-let schema = self.stock.infer_schema(session, store, objects).await?;
-return Ok(if is_enabled(session) { Arc::new(nullable_schema(&schema)) } else { schema }); };
+        let Some(options) = self.options(session) else {
+            let schema = self.stock.infer_schema(session, store, objects).await?;
+            return Ok(if is_enabled(session) {
+                Arc::new(nullable_schema(&schema))
+            } else {
+                schema
+            });
+        };
         objects.iter().take(1).for_each(|object| forget_listings(session, object));
         let store = FileStore::new(Arc::clone(store));
         let listed = Arc::new((visible(objects), Arc::clone(&store), Arc::clone(&self.cache)));
@@ -241,16 +255,17 @@ return Ok(if is_enabled(session) { Arc::new(nullable_schema(&schema)) } else { s
         scan: FileScanConfig,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if !is_enabled(session) {
-return self.stock.create_physical_plan(session, scan).await; }
-self.refuse_managed(session, &scan).await?;
-match self.stock.downcast_ref::<ParquetFormat>() {
-Some(stock) if self.has_inferred.load(Ordering::Relaxed) => {
-let mut options = stock.options().clone();
-note_inferred(&mut options);
-ParquetFormat::new().with_options(options).create_physical_plan(session, scan).await
-}
-_ => self.stock.create_physical_plan(session, scan).await,
-}
+            return self.stock.create_physical_plan(session, scan).await;
+        }
+        self.refuse_managed(session, &scan).await?;
+        match self.stock.downcast_ref::<ParquetFormat>() {
+            Some(stock) if self.has_inferred.load(Ordering::Relaxed) => {
+                let mut options = stock.options().clone();
+                note_inferred(&mut options);
+                ParquetFormat::new().with_options(options).create_physical_plan(session, scan).await
+            }
+            _ => self.stock.create_physical_plan(session, scan).await,
+        }
     }
 
     async fn create_writer_physical_plan(
@@ -261,7 +276,7 @@ _ => self.stock.create_physical_plan(session, scan).await,
         order: Option<LexRequirement>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.stock.create_writer_physical_plan(input, session, sink, order).await?;
-Ok(if is_enabled(session) { with_leaves_as_sort_keys(plan) } else { plan })
+        Ok(if is_enabled(session) { with_leaves_as_sort_keys(plan) } else { plan })
     }
 
     fn file_source(&self, schema: TableSchema) -> Arc<dyn FileSource> {

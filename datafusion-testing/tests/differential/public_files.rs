@@ -56,11 +56,11 @@ async fn read(table: &DataFrame, columns: &[&str]) -> Result<RecordBatch> {
 
 /// The plug-ins infer every field as nullable.
 fn all_nullable(rows: RecordBatch) -> RecordBatch {
-let schema = Arc::new(nullable_schema(&rows.schema()));
-let columns = rows.columns().iter().zip(schema.fields());
-let columns = columns.map(|(column, field)| cast(column, field.data_type()).unwrap()).collect();
-let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-RecordBatch::try_new_with_options(schema, columns, &options).unwrap()
+    let schema = Arc::new(nullable_schema(&rows.schema()));
+    let columns = rows.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast(column, field.data_type()).unwrap()).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    RecordBatch::try_new_with_options(schema, columns, &options).unwrap()
 }
 
 async fn check_file(path: &Path, counts: &mut Counts) {
@@ -86,14 +86,18 @@ async fn check_file(path: &Path, counts: &mut Counts) {
         return counts.add("files that stock reads wrongly", 1);
     }
     if path.ends_with("int96_from_spark.parquet") {
-// Stock reads nanoseconds, in which the last days of the year 9999 wrap round to 1816.
-let has_9999 = |rows: Vec<String>| rows.iter().any(|row| row.starts_with("9999-12-31"));
-let first_rows = async |table: DataFrame| execute(table.limit(0, Some(5)).unwrap()).await.unwrap().rows();
-assert!(!has_9999(first_rows(stock).await));
-for table in tables { assert!(has_9999(first_rows(table).await)); }
-return counts.add("files that stock reads wrongly", 1);
-}
-let mut readable = Vec::new();
+        // Stock reads nanoseconds, in which the last days of the year 9999 wrap round to 1816.
+        let has_9999 = |rows: Vec<String>| rows.iter().any(|row| row.starts_with("9999-12-31"));
+        let first_rows = async |table: DataFrame| {
+            execute(table.limit(0, Some(5)).unwrap()).await.unwrap().rows()
+        };
+        assert!(!has_9999(first_rows(stock).await));
+        for table in tables {
+            assert!(has_9999(first_rows(table).await));
+        }
+        return counts.add("files that stock reads wrongly", 1);
+    }
+    let mut readable = Vec::new();
     for field in stock.schema().fields() {
         match read(&stock, &[field.name()]).await {
             Ok(_) => readable.push(field.name().as_str()),

@@ -110,7 +110,7 @@ impl fmt::Display for Bucket {
 impl ObjectStore for Bucket {
     async fn get_opts(&self, path: &Path, mut options: GetOptions) -> Result<GetResult> {
         assert_eq!(options.version, None, "asking for a version needs a permission of its own");
-self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
+        self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
         pause(20).await;
         self.in_flight.fetch_sub(1, SeqCst);
         let ambush = self.ambush.lock().unwrap().take_if(|(target, _)| target == path);

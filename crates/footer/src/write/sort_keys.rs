@@ -26,13 +26,16 @@ pub(crate) fn with_leaves_as_sort_keys(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn 
     let mut keys = Vec::new();
     for key in order.iter() {
         let column = key.expr.downcast_ref::<Column>();
-        let Some(field) = column.and_then(|column| input.fields().get(column.index())) else { break };
+        let Some(field) = column.and_then(|column| input.fields().get(column.index())) else {
+            break;
+        };
         // A partition column has one value in each file.
         let Some((position, _)) = written.column_with_name(field.name()) else { continue };
         if field.data_type().is_nested() {
             break;
         }
-        let leaves_before = written.fields()[..position].iter().map(|it| leaf_count(it.data_type()));
+        let leaves_before =
+            written.fields()[..position].iter().map(|it| leaf_count(it.data_type()));
         let options = key.options.unwrap_or_default();
         keys.push(SortingColumn {
             column_idx: leaves_before.sum::<usize>() as i32,

@@ -73,9 +73,10 @@ impl SwapListingTables {
         }
         let replacement = table.ok().map(|table| {
             let inferred = may_be_inferred(listing);
-let table = table.with_default_caches(&self.caches).with_inferred_schema(inferred);
-let relaxed = inferred.then(|| table.clone().with_nullable_columns());
-let nullable = relaxed.filter(|relaxed| relaxed.schema() != table.schema()).map(Arc::new);
+            let table = table.with_default_caches(&self.caches).with_inferred_schema(inferred);
+            let relaxed = inferred.then(|| table.clone().with_nullable_columns());
+            let nullable =
+                relaxed.filter(|relaxed| relaxed.schema() != table.schema()).map(Arc::new);
             Replacement { table: Arc::new(table), nullable }
         });
         seen.push((provider, replacement.clone()));

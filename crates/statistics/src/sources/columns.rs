@@ -25,6 +25,13 @@ pub(crate) struct TableColumns {
 impl TableColumns {
     pub fn new(file_schema: SchemaRef, partition_columns: Fields) -> Self {
         let case_twins = case_twins(file_schema.fields());
-Self { file_schema, partition_columns, source: None, adapter: None, inferred: false, case_twins }
+        Self {
+            file_schema,
+            partition_columns,
+            source: None,
+            adapter: None,
+            inferred: false,
+            case_twins,
+        }
     }
 }

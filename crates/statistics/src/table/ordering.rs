@@ -26,7 +26,8 @@ pub(crate) fn orderings(
     let declared = table.stock.as_ref().map_or(&[][..], |stock| &stock.options().file_sort_order);
     if declared.is_empty() {
         // An adapter may read a column from any other, whose order is not known.
-        let proven = if table.columns.adapter.is_none() { proven(table, schema, files) } else { None };
+        let proven =
+            if table.columns.adapter.is_none() { proven(table, schema, files) } else { None };
         return Ok(proven.into_iter().collect());
     }
     // Rows sorted by (a, b) are not sorted by b, so an ordering ends at its first absent key.
@@ -46,13 +47,16 @@ fn proven(table: &Definition, schema: &SchemaRef, files: &[FileStats]) -> Option
         shared = &shared[..shared.iter().zip(keys.iter()).take_while(|(a, b)| a == b).count()];
     }
     // Footers no longer yield a key that may be another column, but an older index may hold one.
-let columns = table.columns.file_schema.fields();
-let is_doubtful = |key: &SortKey| {
-    let before = columns.iter().take_while(|column| *column.name() != key.name);
-    could_mean_another_column(before.map(|column| leaf_count(column.data_type())).sum(), columns)
-};
-LexOrdering::new(shared.iter().take_while(|key| !is_doubtful(key)).map_while(|key| {
-let (position, field) = schema.fields().find(&key.name)?;
+    let columns = table.columns.file_schema.fields();
+    let is_doubtful = |key: &SortKey| {
+        let before = columns.iter().take_while(|column| *column.name() != key.name);
+        could_mean_another_column(
+            before.map(|column| leaf_count(column.data_type())).sum(),
+            columns,
+        )
+    };
+    LexOrdering::new(shared.iter().take_while(|key| !is_doubtful(key)).map_while(|key| {
+        let (position, field) = schema.fields().find(&key.name)?;
         let types = [&key.data_type, value_type(field.data_type())];
         // Any other cast may reorder values, or make ties that later keys do not break.
         let both = |test: fn(&DataType) -> bool| types.into_iter().all(test);

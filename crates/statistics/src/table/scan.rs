@@ -103,7 +103,8 @@ impl Request {
         // A file may lack `id` and have `ID`. That is an error, unless the table has both.
         let lower_case = |at: &usize| fields[*at].name().to_lowercase();
         let names: HashSet<_> = touched.iter().map(lower_case).collect();
-        touched.extend(table.columns.case_twins.iter().filter(|at| names.contains(&lower_case(at))));
+        touched
+            .extend(table.columns.case_twins.iter().filter(|at| names.contains(&lower_case(at))));
         // An adapter may compute one column from others.
         if table.columns.adapter.is_some() {
             touched.extend(0..in_files);
