@@ -3,3 +3,4 @@
 
 pub mod dynamic_filters;
 pub mod required_fields;
+pub mod sort_pushdown;

@@ -52,8 +52,8 @@ mod write;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion_fastscan_common::session;
 pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, ResolvedAccess};
+use datafusion_fastscan_common::{session, upstream};
 
 pub use crate::cache::{CacheEntry, FooterCache};
 pub use crate::factory::CachingReaderFactory;
@@ -120,6 +120,7 @@ impl FooterExt for SessionStateBuilder {
         );
         let function = function::CacheFunction(Arc::clone(&cache));
         session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
+        upstream::sort_pushdown::install(&mut self);
         session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
         session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));

@@ -91,7 +91,8 @@ pub struct NarrowedSource {
 }
 
 impl NarrowedSource {
-    pub(crate) fn wrap(source: ParquetSource, cache: &Arc<FooterCache>) -> Self {
+    /// `source`, reading its metadata through `cache`.
+    pub fn wrap(source: ParquetSource, cache: &Arc<FooterCache>) -> Self {
         let crypto = &source.table_parquet_options().crypto;
         let uncached = if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
             Some("encrypted")

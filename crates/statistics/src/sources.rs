@@ -7,3 +7,4 @@
 pub(crate) mod columns;
 mod footers;
 pub(crate) mod gather;
+pub(crate) mod inference;

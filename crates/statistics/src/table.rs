@@ -25,6 +25,7 @@ use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::leaves::nullable_schema;
+use datafusion_fastscan_footer::FooterCache;
 use datafusion_fastscan_footer::internal::plain_parquet_options;
 use object_store::ObjectMeta;
 
@@ -34,6 +35,7 @@ use self::stock::{may_be_inferred, may_have_adapter};
 use crate::listing::cache::Caches;
 use crate::listing::{Listed, Location};
 use crate::model::value::{StatisticsSource, StatisticsValue};
+use crate::sources::inference::TypesFrom;
 
 /// A Parquet table that loads only the statistics that a query requests, prunes its files
 /// while planning, and scans only the columns that the query touches.
@@ -56,6 +58,9 @@ impl FastscanTable {
         let listed = Listed::new(table.table_paths(), &table.options().file_extension)?;
         let had_files = may_be_inferred(&table);
         let mut table = Self::new(table, listed)?;
+        if had_files {
+            table.0.columns.types_from = TypesFrom::Unrecorded(Arc::default());
+        }
         table.0.existing_folders.iter_mut().for_each(|existed| *existed |= had_files);
         Ok(table)
     }
@@ -115,13 +120,19 @@ impl FastscanTable {
         Answers::load(&self.0, session, requests).await
     }
 
+    /// The cache that serves a session which has none of its own.
+    #[doc(hidden)]
+    pub fn footer_cache(&self) -> Arc<FooterCache> {
+        Arc::clone(&self.0.caches.footers)
+    }
+
     pub(crate) fn with_default_caches(mut self, caches: &Caches) -> Self {
         self.0.caches = caches.clone();
         self
     }
 
     pub(crate) fn with_inferred_schema(mut self, inferred: bool) -> Self {
-        self.0.columns.inferred = inferred;
+        self.0.columns.types_from = if inferred { TypesFrom::Files } else { TypesFrom::User };
         self
     }
 

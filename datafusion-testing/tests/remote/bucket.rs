@@ -23,7 +23,6 @@ pub const URL: &str = "mock://bucket";
 pub const CREATE: &str = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'mock://bucket/t/'";
 
 /// Its ETags count the puts, and all its objects have one time, so only ETags tell versions apart.
-/// Like a versioned bucket it also gives version IDs, which no read may ask for.
 #[derive(Default)]
 pub struct Bucket {
     objects: InMemory,
@@ -32,6 +31,8 @@ pub struct Bucket {
     pub most_in_flight: AtomicUsize,
     pub ignores_conditions: AtomicBool,
     pub hides_etags: AtomicBool,
+    /// Whether its listings give version IDs, which no read may ask for.
+    pub is_versioned: AtomicBool,
     /// Replaces an object just before it is next read.
     pub ambush: Mutex<Option<(Path, Vec<u8>)>>,
 }
@@ -91,7 +92,7 @@ pub async fn pause(turns: usize) {
 
 fn disguise(meta: ObjectMeta, hide_etag: bool) -> ObjectMeta {
     let e_tag = meta.e_tag.filter(|_| !hide_etag);
-    ObjectMeta { last_modified: Default::default(), version: e_tag.clone(), e_tag, ..meta }
+    ObjectMeta { last_modified: Default::default(), e_tag, ..meta }
 }
 
 impl fmt::Debug for Bucket {
@@ -126,7 +127,12 @@ impl ObjectStore for Bucket {
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
         let hide_etags = self.hides_etags.load(SeqCst);
-        self.objects.list(prefix).map_ok(move |meta| disguise(meta, hide_etags)).boxed()
+        let is_versioned = self.is_versioned.load(SeqCst);
+        let listed = move |meta: ObjectMeta| {
+            let version = is_versioned.then(|| format!("v{:?}", meta.e_tag));
+            disguise(ObjectMeta { version, ..meta }, hide_etags)
+        };
+        self.objects.list(prefix).map_ok(listed).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -53,3 +53,10 @@ async fn a_delete_after_planning_is_an_error() {
     let error = execute(&context, plan).await.map(|run| run.rows).unwrap_err().to_string();
     assert!(error.contains(CHANGED), "{error}");
 }
+
+#[tokio::test]
+async fn a_versioned_bucket_is_read_without_asking_for_versions() {
+    let bucket = Bucket::with_files(3, 2).await;
+    bucket.is_versioned.store(true, SeqCst);
+    assert_eq!(run(&bucket.open(&[]).await, "SELECT sum(c0) FROM t").await.rows, ["44850"]);
+}

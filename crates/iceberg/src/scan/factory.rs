@@ -7,20 +7,23 @@ use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
+use datafusion_fastscan_footer::FooterExt;
 
 use super::open::provider_for_metadata_file;
 
 /// Lets a session read Iceberg tables.
 pub trait IcebergExt: Sized {
     /// Adds `CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION '….metadata.json'`, in the
-    /// place of any other factory for `ICEBERG`. Calling it again changes nothing.
+    /// place of any other factory for `ICEBERG`. It installs the footer cache too, whose
+    /// rules keep scans right. Calling it again changes nothing.
     #[must_use]
     fn with_fastscan_iceberg(self) -> Self;
 }
 
 impl IcebergExt for SessionStateBuilder {
     fn with_fastscan_iceberg(self) -> Self {
-        self.with_table_factory("ICEBERG".into(), Arc::new(IcebergTableFactory))
+        self.with_fastscan_footer()
+            .with_table_factory("ICEBERG".into(), Arc::new(IcebergTableFactory))
     }
 }
 

@@ -11,6 +11,8 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion_fastscan_footer::FooterCache;
+use datafusion_fastscan_footer::internal::NarrowedSource;
 use datafusion_fastscan_statistics::FastscanTable;
 
 use super::partitions::Partitions;
@@ -64,7 +66,8 @@ impl TableProvider for IcebergTable {
         args: ScanArgs<'a>,
     ) -> Result<ScanResult> {
         let plan = self.files.scan_with_args(session, args).await?.into_inner();
-        if self.partitions.fields.by_id.is_empty() || plan.is::<EmptyExec>() {
+        let has_footer_rules = session.config().get_extension::<FooterCache>().is_some();
+        if (self.partitions.fields.by_id.is_empty() && has_footer_rules) || plan.is::<EmptyExec>() {
             return Ok(ScanResult::new(plan));
         }
         let exec = plan.downcast_ref::<DataSourceExec>();
@@ -72,7 +75,13 @@ impl TableProvider for IcebergTable {
         else {
             return internal_err!("the scan of an Iceberg table is not a Parquet scan");
         };
-        let scan = self.partitions.add_to(FileScanConfig::clone(scan))?;
+        let mut scan = self.partitions.add_to(FileScanConfig::clone(scan))?;
+        if !has_footer_rules && let Some(source) = scan.file_source.downcast_ref::<ParquetSource>()
+        {
+            // Left to itself, DataFusion's opener wraps INT96 timestamps and loses field IDs.
+            scan.file_source =
+                Arc::new(NarrowedSource::wrap(source.clone(), &self.files.footer_cache()));
+        }
         Ok(ScanResult::new(DataSourceExec::from_data_source(scan)))
     }
 }

@@ -12,23 +12,28 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan, TableScanBuilder};
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 use datafusion_fastscan_common::FastscanOptions;
 
 use crate::open::swap::SwapListingTables;
 
-#[derive(Debug)]
+const NAME: &str = "fastscan_nullability";
+
+#[derive(Debug, Clone)]
 pub(crate) struct RelaxNullability(pub Arc<SwapListingTables>);
 
 impl RelaxNullability {
     /// Appends the rule, in the place of an earlier one of its kind.
     pub fn install(self, builder: &mut SessionStateBuilder) {
+        let rules = &mut builder.optimizer().get_or_insert_default().rules;
+        rules.retain(|rule| rule.name() != NAME);
+        rules.insert(0, Arc::new(self.clone()));
         if let Some(analyzer) = builder.analyzer() {
-            analyzer.rules.retain(|rule| rule.name() != self.name());
+            analyzer.rules.retain(|rule| rule.name() != NAME);
         }
         let added = builder.analyzer_rules().get_or_insert_default();
-        added.retain(|rule| rule.name() != self.name());
+        added.retain(|rule| rule.name() != NAME);
         added.push(Arc::new(self));
     }
 
@@ -49,12 +54,40 @@ impl RelaxNullability {
 
 impl AnalyzerRule for RelaxNullability {
     fn name(&self) -> &str {
-        "fastscan_nullability"
+        NAME
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        Ok(self.relax_plan(plan, config)?.data)
+    }
+}
+
+/// `PREPARE` optimizes a plan without analyzing it.
+impl OptimizerRule for RelaxNullability {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        match plan {
+            LogicalPlan::Statement(_) => self.relax_plan(plan, &config.options()),
+            other => Ok(Transformed::no(other)),
+        }
+    }
+}
+
+impl RelaxNullability {
+    fn relax_plan(
+        &self,
+        plan: LogicalPlan,
+        config: &ConfigOptions,
+    ) -> Result<Transformed<LogicalPlan>> {
         if !FastscanOptions::of(config).enabled {
-            return Ok(plan);
+            return Ok(Transformed::no(plan));
         }
         let relaxed = plan.transform_up_with_subqueries(|node| match node {
             LogicalPlan::TableScan(scan) => {
@@ -63,13 +96,13 @@ impl AnalyzerRule for RelaxNullability {
             other => Ok(Transformed::no(other)),
         })?;
         if !relaxed.transformed {
-            return Ok(relaxed.data);
+            return Ok(relaxed);
         }
         let plan = relaxed.data.transform_up_with_subqueries(|node| {
             node.map_expressions(|expr| expr.transform_up(|it| Ok(relax_outer_reference(it))))
         })?;
         // Type coercion works out every node's schema again, that of a union included.
-        TypeCoercion::new().analyze(plan.data, config)
+        TypeCoercion::new().analyze(plan.data, config).map(Transformed::yes)
     }
 }
 

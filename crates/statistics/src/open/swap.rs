@@ -73,7 +73,7 @@ impl SwapListingTables {
         }
         let replacement = table.ok().map(|table| {
             let inferred = may_be_inferred(listing);
-            let table = table.with_default_caches(&self.caches).with_inferred_schema(inferred);
+            let table = table.with_default_caches(&self.caches);
             let relaxed = inferred.then(|| table.clone().with_nullable_columns());
             let nullable =
                 relaxed.filter(|relaxed| relaxed.schema() != table.schema()).map(Arc::new);

@@ -8,6 +8,7 @@ use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion_fastscan_common::adapter::case_twins;
 
 use crate::model::value::StatisticsSource;
+use crate::sources::inference::TypesFrom;
 
 /// A table's columns, how they map to those of its files, and who else has their statistics.
 #[derive(Debug, Clone)]
@@ -16,8 +17,7 @@ pub(crate) struct TableColumns {
     pub partition_columns: Fields,
     pub source: Option<Arc<dyn StatisticsSource>>,
     pub adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// Whether the types came from the files, so that no value may be rounded to fit them.
-    pub inferred: bool,
+    pub types_from: TypesFrom,
     /// The positions of the columns whose names another column has in another letter case.
     pub case_twins: Vec<usize>,
 }
@@ -30,7 +30,7 @@ impl TableColumns {
             partition_columns,
             source: None,
             adapter: None,
-            inferred: false,
+            types_from: TypesFrom::User,
             case_twins,
         }
     }

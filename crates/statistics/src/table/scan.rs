@@ -154,7 +154,7 @@ impl Request {
         let options = table.options.clone();
         let mut options =
             options.unwrap_or_else(|| view.files.session.default_table_options().parquet);
-        if table.columns.inferred {
+        if table.columns.types_from.are_inferred(view.files.session, &view.snapshot.files) {
             note_inferred(&mut options);
         }
         let (store, cache) =

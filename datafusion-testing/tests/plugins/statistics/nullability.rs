@@ -39,6 +39,17 @@ async fn later_nulls_in_a_required_column_are_seen() {
 }
 
 #[tokio::test]
+async fn a_registered_table_refuses_a_later_value_that_it_would_round() {
+    let [place, _] = Place::both();
+    place.write("t/a.parquet", &wide(1, 1..3)).await;
+    let context = place.open(Entry::Register, "t/").await.unwrap();
+    let fraction = datafusion::arrow::array::Float64Array::from(vec![2.5]);
+    place.write("t/b.parquet", &batch([("c0", Arc::new(fraction))])).await;
+    let error = crate::support::failure(&context, "SELECT c0 FROM t").await;
+    assert!(error.contains("b.parquet") && error.contains("c0"), "{error}");
+}
+
+#[tokio::test]
 async fn a_data_frame_sees_them_too() {
     let [place, _] = Place::both();
     place.write("t/a.parquet", &wide(1, 1..3)).await;
