@@ -1,0 +1,307 @@
+//! Reads the wanted rows of one column chunk.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, make_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType;
+use parquet::basic::{Compression, Type as Physical};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::bits::{BitWriter, to_arrow};
+use super::builder::{Builder, Keys, new_builder, value_type};
+use super::kernels::{count_set, set_positions};
+use super::page::{Content, DataPage, read_codes};
+use super::page_table::{PageIndex, PageTable};
+use super::selection::{Picks, Rows, Selection};
+use super::values::Values;
+use crate::ranges::SparseBytes;
+use crate::{Malformed, Parsed};
+
+/// The most rows that are worked on at once, so that their codes stay in the processor's cache.
+pub(super) const BLOCK_ROWS: usize = 8192;
+/// Values are copied out of their page, rather than keep it alive, below one in this many.
+const FEW_VALUES: usize = 2;
+
+/// Room for codes and positions, which each thread reuses.
+#[derive(Default)]
+pub(super) struct Scratch {
+    pub positions: Vec<u32>,
+    pub codes: [Vec<u32>; 2],
+    pub mask: Vec<u64>,
+}
+
+impl Scratch {
+    pub fn with<R>(work: impl FnOnce(&mut Self) -> R) -> R {
+        thread_local!(static SCRATCH: Cell<Scratch> = Cell::default());
+        let mut scratch = SCRATCH.take();
+        let result = work(&mut scratch);
+        SCRATCH.set(scratch);
+        result
+    }
+}
+
+/// What became of a chunk's pages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageCounts {
+    /// The data pages whose place is known.
+    pub listed: usize,
+    /// Those of them that were decompressed.
+    pub decompressed: usize,
+    /// Whether pages were read without the chunk's dictionary, which none of them needed.
+    pub skipped_dictionary: bool,
+    /// Whether a page needed the dictionary, although the metadata suggested otherwise.
+    pub was_misled: bool,
+}
+
+/// Decodes any rows of one column chunk. It is fastest when they are asked for in order.
+#[derive(Debug)]
+pub struct ChunkDecoder {
+    pub(super) leaf: ColumnDescPtr,
+    codec: Compression,
+    pub(super) data_type: DataType,
+    pub(super) table: PageTable,
+    pub(super) rows: usize,
+    dictionary: Option<Values>,
+    /// The dictionary as an array, for a column of dictionary type.
+    dictionary_array: Option<ArrayRef>,
+    /// The most bytes of decompressed pages that are kept for a later pass over the same rows.
+    retained_limit: usize,
+    /// The page that was used last.
+    current: usize,
+}
+
+impl ChunkDecoder {
+    /// A decoder for the `rows` rows of `chunk`, for which [`super::can_decode`] holds. Without an
+    /// `index` it asks for about `block` bytes at a time.
+    pub fn new(
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+        data_type: DataType,
+        index: Option<PageIndex<'_>>,
+        block: u64,
+    ) -> Self {
+        Self {
+            leaf: chunk.column_descr_ptr(),
+            codec: chunk.compression(),
+            data_type,
+            table: PageTable::new(chunk, rows, index, block.max(1)),
+            rows,
+            dictionary: (chunk.column_type() == Physical::BOOLEAN).then_some(Values::Booleans),
+            dictionary_array: None,
+            retained_limit: 0,
+            current: 0,
+        }
+    }
+
+    /// Keeps up to `bytes` of pages decompressed until they are released, for a caller that both
+    /// filters and reads them.
+    #[must_use]
+    pub fn retaining(self, bytes: usize) -> Self {
+        Self { retained_limit: bytes, ..self }
+    }
+
+    /// Appends to `ranges` the next bytes that are needed for the rows of `selection`.
+    pub fn missing(&self, selection: &Selection, ranges: &mut Vec<Range<u64>>) {
+        self.table.missing(selection, ranges);
+    }
+
+    /// The bytes of the dictionary, if its place is known and it has not been supplied.
+    pub fn missing_dictionary(&self) -> Option<Range<u64>> {
+        self.table.missing_dictionary()
+    }
+
+    /// Takes what it needs for `selection` from `bytes`.
+    pub fn supply(&mut self, selection: &Selection, bytes: &SparseBytes) -> Parsed<()> {
+        self.table.supply(selection, bytes)
+    }
+
+    /// Lets go of the pages that hold only rows before `row`.
+    pub fn release_before(&mut self, row: usize) {
+        self.table.release_before(row);
+    }
+
+    /// The bytes that it holds.
+    pub fn memory_size(&self) -> usize {
+        let stored = self.table.unreleased().iter().filter_map(|page| page.stored.as_ref());
+        let stored: usize = stored.chain(&self.table.dictionary).map(|page| page.body.len()).sum();
+        stored + self.decoded_size() + self.dictionary.as_ref().map_or(0, Values::memory_size)
+    }
+
+    fn decoded_size(&self) -> usize {
+        let pages = self.table.unreleased().iter().filter_map(|page| page.decoded.as_ref());
+        pages.map(|page| page.memory_size).sum()
+    }
+
+    /// What has become of its pages so far.
+    pub fn page_counts(&self) -> PageCounts {
+        let decompressed = self.table.pages.iter().filter(|page| page.was_decoded).count();
+        PageCounts {
+            listed: self.table.pages.len(),
+            decompressed,
+            skipped_dictionary: decompressed > 0 && self.missing_dictionary().is_some(),
+            was_misled: self.table.was_misled,
+        }
+    }
+
+    /// The values of `rows`, whose bytes have been supplied.
+    pub fn read(&mut self, rows: &Rows<'_>) -> Parsed<ArrayRef> {
+        // A short stretch says little, so it counts against the rows around it.
+        let page_rows = self
+            .table
+            .pages
+            .get(self.table.holding(rows.span().start))
+            .map_or(0, |page| page.rows.len());
+        self.decode(
+            rows,
+            rows.len() * FEW_VALUES < rows.span().len().max(page_rows.min(BLOCK_ROWS)),
+        )
+    }
+
+    /// As [`Self::read`], for an array that is dropped soon and so may keep whole pages alive.
+    pub fn read_briefly(&mut self, rows: &Rows<'_>) -> Parsed<ArrayRef> {
+        self.decode(rows, rows.len() * 16 < rows.span().len().max(1024))
+    }
+
+    fn decode(&mut self, rows: &Rows<'_>, are_few: bool) -> Parsed<ArrayRef> {
+        self.table.check_listed(&rows.span())?;
+        if matches!(self.data_type, DataType::Dictionary(..)) && self.are_all_codes(rows) {
+            let keys = self.gather(rows, are_few, Box::new(Keys::default()))?;
+            // The dictionary may have more entries than the type has keys.
+            if let Ok(array) = self.with_dictionary(&keys) {
+                return Ok(array);
+            }
+        }
+        let values = self.gather(rows, are_few, self.builder(rows.len())?)?;
+        self.in_own_type(values)
+    }
+
+    fn are_all_codes(&self, rows: &Rows<'_>) -> bool {
+        let pages = self.table.pages[self.table.covering(&rows.span())].iter();
+        !rows.is_empty() && pages.flat_map(|page| &page.stored).all(|page| page.header.has_codes())
+    }
+
+    fn builder(&self, capacity: usize) -> Parsed<Box<dyn Builder>> {
+        new_builder(&self.leaf, value_type(&self.data_type), capacity)
+            .ok_or_else(|| Malformed::new(format_args!("it cannot be read as {}", self.data_type)))
+    }
+
+    fn in_own_type(&self, values: ArrayRef) -> Parsed<ArrayRef> {
+        if *values.data_type() == self.data_type {
+            Ok(values)
+        } else {
+            cast(&values, &self.data_type)
+        }
+    }
+
+    fn gather(
+        &mut self,
+        rows: &Rows<'_>,
+        are_few: bool,
+        mut builder: Box<dyn Builder>,
+    ) -> Parsed<ArrayRef> {
+        Scratch::with(|Scratch { positions, codes, .. }| {
+            let (mut rest, mut valid) = (rows.clone(), BitWriter::default());
+            while !rest.is_empty() {
+                let start = rest.span().start;
+                let at = self.table.holding(start);
+                let page_rows = self.table.pages[at].rows.clone();
+                let is_sparse = rest.len() * 16 < rest.span().len();
+                let end =
+                    if is_sparse { page_rows.end } else { page_rows.end.min(start + BLOCK_ROWS) };
+                let block = rest.split_before(end);
+
+                let (page, dictionary) = self.page(at)?;
+                let found = page.locate(&block, page_rows.start, &mut valid, positions);
+
+                match (&mut page.content, dictionary) {
+                    _ if found.is_empty() => {}
+                    (Content::Plain(values), _) => {
+                        builder.append(values, &Picks { at: found, are_few, repeat: false })?;
+                    }
+                    (Content::Codes(page), Some(dictionary)) => {
+                        let at = Rows::At(read_codes(page, &found, dictionary.len(), codes)?);
+                        let are_few = are_few && rows.len() * FEW_VALUES < dictionary.len();
+                        builder.append(dictionary, &Picks { at, are_few, repeat: true })?;
+                    }
+                    (Content::Codes(_), None) => return Err(no_dictionary()),
+                }
+            }
+            let (len, words) = (valid.len(), valid.into_words());
+            if count_set(&words, 0..len) == len {
+                return builder.finish(None);
+            }
+            positions.clear();
+            set_positions(&words, 0..len, 0, positions);
+            builder.finish(Some((NullBuffer::new(to_arrow(words, len)), positions)))
+        })
+    }
+
+    /// The page at `position`, decompressed, and the dictionary if the page refers to one.
+    pub(super) fn page(&mut self, position: usize) -> Parsed<(&mut DataPage, Option<&Values>)> {
+        let left = std::mem::replace(&mut self.current, position);
+        if left < position
+            && (self.retained_limit == 0 || self.decoded_size() > self.retained_limit)
+        {
+            self.table.pages[left].decoded = None;
+        }
+        let unsupplied = || Malformed::new("one of its pages was not read");
+        if self.table.pages[position].stored.as_ref().ok_or_else(unsupplied)?.header.has_codes() {
+            self.dictionary()?;
+        }
+        let entry = &mut self.table.pages[position];
+        let page = match (&mut entry.decoded, &entry.stored) {
+            (Some(page), _) => page,
+            (page, Some(stored)) => page.insert(stored.decode(&self.leaf, self.codec)?),
+            (None, None) => return Err(unsupplied()),
+        };
+        entry.was_decoded = true;
+        Ok((page, self.dictionary.as_ref()))
+    }
+
+    pub(super) fn dictionary(&mut self) -> Parsed<Option<&Values>> {
+        if let (None, Some(stored)) = (&self.dictionary, &self.table.dictionary) {
+            self.dictionary = Some(stored.decode_dictionary(&self.leaf, self.codec)?);
+        }
+        Ok(self.dictionary.as_ref())
+    }
+
+    /// Every entry of the dictionary, in the type of the column's values.
+    fn entries(&mut self) -> Parsed<ArrayRef> {
+        let count = self.dictionary()?.ok_or_else(no_dictionary)?.len();
+        let mut builder = self.builder(count)?;
+        let picks = Picks { at: Rows::Range(0..count), are_few: false, repeat: false };
+        builder.append(self.dictionary.as_ref().ok_or_else(no_dictionary)?, &picks)?;
+        builder.finish(None)
+    }
+
+    /// Every entry of the dictionary, in the column's type.
+    pub(super) fn read_dictionary(&mut self) -> Parsed<ArrayRef> {
+        let entries = self.entries()?;
+        self.in_own_type(entries)
+    }
+
+    fn with_dictionary(&mut self, keys: &ArrayRef) -> Parsed<ArrayRef> {
+        let entries = self.dictionary_array.take().map_or_else(|| self.entries(), Ok)?;
+        let entries = self.dictionary_array.insert(entries).to_data();
+        let DataType::Dictionary(key_type, _) = &self.data_type else {
+            return Err(no_dictionary());
+        };
+        let keys = cast(keys, key_type)?.into_data().into_builder();
+        let array = keys.data_type(self.data_type.clone()).child_data(vec![entries]);
+        array.build().map(make_array).map_err(Malformed::new)
+    }
+}
+
+fn cast(array: &ArrayRef, to: &DataType) -> Parsed<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    cast_with_options(array, to, &strict).map_err(Malformed::new)
+}
+
+pub(super) fn no_dictionary() -> Malformed {
+    Malformed::new("a page refers to a dictionary that the column lacks")
+}
