@@ -34,6 +34,7 @@ mod uring {}
 #[doc = include_str!("../../crates/fastscan/README.md")]
 #[doc = include_str!("../../crates/footer/README.md")]
 #[doc = include_str!("../../crates/nested/README.md")]
+#[doc = include_str!("../../crates/scan/README.md")]
 #[doc = include_str!("../../crates/statistics/README.md")]
 #[doc = include_str!("../../crates/uring/README.md")]
 mod crate_readmes {}

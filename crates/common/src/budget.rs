@@ -1,27 +1,8 @@
 //! Whose size a cache follows when the sessions that share it disagree: that of the latest `SET`.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use crate::FastscanOptions;
-
-/// A `SET`'s place among those of all sessions. The default comes before any.
-#[derive(Debug, Clone, Copy, Default, Eq)]
-pub(crate) struct SetOrder(u64);
-
-impl SetOrder {
-    pub fn next() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-// Options with the same values are equal, whenever they were set.
-impl PartialEq for SetOrder {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
+use crate::options::{FastscanOptions, SetOrder};
 
 /// The size that a cache last took from a session's options.
 pub struct Budget(Mutex<(u64, usize)>);

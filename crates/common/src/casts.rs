@@ -45,6 +45,14 @@ fn digits(data_type: &DataType) -> Option<(i16, i8)> {
     })
 }
 
+/// Whether `data_type` is a timestamp whose local time never runs backwards: it has no zone, or
+/// one without daylight saving.
+pub fn has_steady_clock(data_type: &DataType) -> bool {
+    let is_fixed =
+        |zone: &str| zone.starts_with(['+', '-']) || ["UTC", "Etc/UTC", "GMT", "Z"].contains(&zone);
+    matches!(data_type, Timestamp(_, zone) if zone.as_deref().is_none_or(is_fixed))
+}
+
 /// Whether `a <= b` implies `cast(a) <= cast(b)`, so that cast bounds are still bounds.
 pub fn keeps_order(from: &DataType, to: &DataType) -> bool {
     match (value_type(from), value_type(to)) {
@@ -56,9 +64,8 @@ pub fn keeps_order(from: &DataType, to: &DataType) -> bool {
         (from, to) if is_bytes(from) => is_bytes(to),
         // Local time runs backwards when daylight saving ends.
         (Timestamp(_, from), Timestamp(_, to)) => from.is_some() || to.is_none(),
-        (Date32 | Date64 | Timestamp(_, None), Date32) | (Date32, Date64 | Timestamp(_, None)) => {
-            true
-        }
+        (time @ Timestamp(..), Date32) | (Date32, time @ Timestamp(..)) => has_steady_clock(time),
+        (Date32 | Date64, Date32) | (Date32, Date64) => true,
         _ => false,
     }
 }

@@ -14,13 +14,23 @@ pub mod budget;
 #[doc(hidden)]
 pub mod casts;
 #[doc(hidden)]
+pub mod file_names;
+#[doc(hidden)]
 pub mod leaves;
+#[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
+pub mod morsel;
+#[doc(hidden)]
+pub mod notes;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
 pub mod pruning;
 #[doc(hidden)]
 pub mod session;
+#[doc(hidden)]
+pub mod tasks;
 #[doc(hidden)]
 pub mod upstream;
 

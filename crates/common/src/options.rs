@@ -4,11 +4,10 @@ use std::any::Any;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::{Result, config_datafusion_err, config_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
-
-use crate::budget::SetOrder;
 
 const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
 
@@ -23,8 +22,10 @@ pub struct FastscanOptions {
     pub footer_cache_size: usize,
     /// The most bytes that cached listings and file statistics hold. It is shared in the same way.
     pub statistics_cache_size: usize,
-    /// When a scan evaluates its filter before it decodes the other columns.
+    /// Which filters a scan evaluates before it decodes the other columns.
     pub row_filter: RowFilterMode,
+    /// `false` leaves the decoding of every column to the parquet crate.
+    pub decoder: bool,
     /// The local folder that keeps schemas and statistics for later processes, if any.
     pub index_dir: Option<PathBuf>,
     /// The most bytes that the files in `index_dir` hold.
@@ -33,15 +34,15 @@ pub struct FastscanOptions {
     pub(crate) statistics_cache_set: SetOrder,
 }
 
-/// When a scan evaluates its filter before it decodes the other columns.
+/// Which filters a scan evaluates before it decodes the other columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RowFilterMode {
-    /// While the rows seen so far show that it pays.
+    /// The query's own, and those of joins and top-k for as long as they drop enough rows.
     Auto,
-    /// Whenever there are other columns, unless too many rows pass to hold them.
+    /// All of them, however few rows they drop.
     Always,
-    /// Never: all columns are decoded together.
+    /// None but those that `pushdown_filters` has handed to the scan.
     Never,
 }
 
@@ -55,6 +56,24 @@ impl fmt::Display for RowFilterMode {
     }
 }
 
+/// A `SET`'s place among those of all sessions. The default comes before any.
+#[derive(Debug, Clone, Copy, Default, Eq)]
+pub(crate) struct SetOrder(pub u64);
+
+impl SetOrder {
+    pub fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+// Options with the same values are equal, whenever they were set.
+impl PartialEq for SetOrder {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Default for FastscanOptions {
     fn default() -> Self {
         Self {
@@ -62,6 +81,7 @@ impl Default for FastscanOptions {
             footer_cache_size: 256 << 20,
             statistics_cache_size: 256 << 20,
             row_filter: RowFilterMode::Auto,
+            decoder: true,
             index_dir: None,
             index_size: 1 << 30,
             footer_cache_set: SetOrder::default(),
@@ -104,6 +124,7 @@ impl ExtensionOptions for FastscanOptions {
         let word = value.trim().to_ascii_lowercase();
         match key {
             "enabled" => self.enabled = word.parse().map_err(|_| invalid("true or false"))?,
+            "decoder" => self.decoder = word.parse().map_err(|_| invalid("true or false"))?,
             "footer_cache_size" => {
                 self.footer_cache_size = size()?;
                 self.footer_cache_set = SetOrder::next();
@@ -162,6 +183,11 @@ impl ExtensionOptions for FastscanOptions {
                 "When a scan filters before it decodes other columns: auto, always or never",
             ),
             entry(
+                "decoder",
+                self.decoder.to_string(),
+                "When false, the parquet crate decodes every column",
+            ),
+            entry(
                 "index_dir",
                 self.index_dir.iter().map(|folder| folder.to_string_lossy()).collect(),
                 "The local folder that keeps schemas and statistics between processes; '' is off",
@@ -195,5 +221,22 @@ fn format_size(bytes: usize) -> String {
     match UNITS.iter().find(|(_, shift)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
         Some((letter, shift)) => format!("{}{letter}", bytes >> shift),
         None => bytes.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_option_takes_back_the_value_that_it_shows() {
+        let mut options =
+            FastscanOptions { decoder: false, index_size: 1536, ..Default::default() };
+        let before = options.clone();
+        for entry in before.entries() {
+            options.set(entry.key.trim_start_matches("fastscan."), &entry.value.unwrap()).unwrap();
+        }
+        assert_eq!(options, before);
+        assert_eq!((parse_size("1.5 KiB"), parse_size("-1")), (Some(1536), None));
     }
 }

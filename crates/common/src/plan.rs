@@ -37,6 +37,8 @@ pub struct Origin<'a> {
     pub expr: Arc<dyn PhysicalExpr>,
     /// Whether rows may be dropped on the way up.
     pub filtered: bool,
+    /// Whether an operator above the scan drops them.
+    pub is_under_filter: bool,
 }
 
 /// Follows `expr`, written over the output of `plan`, through operators that work row by row.
@@ -51,8 +53,9 @@ pub fn origin<'a>(
             if let Some(projection) = scan.file_source.projection() {
                 expr = unproject(expr, projection)?;
             }
+            let is_under_filter = filtered;
             filtered |= scan.file_source.filter().is_some_and(|filter| !only_dynamic(&filter));
-            return Some(Origin { node: plan, scan, expr, filtered });
+            return Some(Origin { node: plan, scan, expr, filtered, is_under_filter });
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             expr = unproject(expr, projection.projection_expr())?;
         } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {

@@ -12,6 +12,7 @@
 
 mod bounds;
 mod operand;
+mod probe;
 mod relax;
 
 use std::collections::HashSet;
@@ -22,26 +23,16 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
-use datafusion::logical_expr::ColumnarValue;
+
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 pub use self::bounds::{Bounds, FileBounds, Summary};
+use self::operand::Step;
 pub use self::operand::ordered_operand;
-use crate::ColumnPath;
+use self::probe::Probe;
 pub use crate::casts::{is_widening, keeps_order, value_type};
-
-/// A question about one column that is answered for each container.
-#[derive(Debug)]
-enum Probe {
-    /// Its nulls, and its minimum and maximum once cast to each of these types in turn.
-    /// `PruningPredicate` must not see the casts: it would move them to the constant.
-    Bounds(Vec<DataType>),
-    /// Whether it may hold a NaN.
-    MayHoldNan,
-    /// Whether it may hold one of these sorted values.
-    MayContain(ArrayRef),
-}
+use crate::path::ColumnPath;
 
 /// Given a column of the pruner, a container and values: may the container hold one of them?
 pub type Lookup<'a> = &'a dyn Fn(usize, usize, &ArrayRef) -> bool;
@@ -62,7 +53,9 @@ impl Pruner {
         let relax::Relaxer { columns, probes, .. } = relaxer;
         let probe_fields = probes.iter().enumerate().map(|(id, (column, probe))| {
             let data_type = match probe {
-                Probe::Bounds(casts) => casts.last().unwrap_or(&columns[*column].1).clone(),
+                Probe::Bounds(casts) => {
+                    casts.last().map_or(&columns[*column].1, |step| &step.to).clone()
+                }
                 _ => DataType::Boolean,
             };
             Field::new(id.to_string(), data_type, true)
@@ -135,10 +128,8 @@ impl Answers<'_> {
 }
 
 /// `None` if a bound overflows, which proves nothing.
-fn cast_through(bounds: &ArrayRef, casts: &[DataType]) -> Option<ArrayRef> {
-    let start = ColumnarValue::Array(Arc::clone(bounds));
-    let cast = casts.iter().try_fold(start, |bounds, to| bounds.cast_to(to, None));
-    cast.ok()?.into_array(bounds.len()).ok()
+fn cast_through(bounds: &ArrayRef, steps: &[Step]) -> Option<ArrayRef> {
+    steps.iter().try_fold(Arc::clone(bounds), |bounds, step| step.apply(bounds))
 }
 
 // A yes-or-no probe is a Boolean column whose minimum is false and whose maximum is the answer.

@@ -8,7 +8,11 @@ use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionConfig;
 
-use crate::FastscanOptions;
+use crate::options::FastscanOptions;
+
+/// Among a session's extensions, this says that our own opener reads its Parquet scans.
+#[derive(Debug, Default)]
+pub struct HasScanEngine;
 
 /// The builder's configuration, with the `fastscan.*` settings in it.
 pub fn config(builder: &mut SessionStateBuilder) -> &mut SessionConfig {

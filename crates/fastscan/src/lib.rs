@@ -17,7 +17,8 @@
 //! |---|---|---|
 //! | `footer` | Cached footers, decoded only for the leaves that a scan touches | on |
 //! | `statistics` | Fresh listings, sparse statistics, and pruning of files while planning | on |
-//! | `nested` | Pruning and row filters by struct leaves and flat columns | on |
+//! | `scan` | A scan that filters rows before it decodes them | on |
+//! | `nested` | The same for the fields of structs | on |
 //! | `uring` | Fast reads of local files | on |
 //! | `proto` | Serialising physical plans with datafusion-proto | on |
 //! | `sql` | SQL on DataFusion's listing tables whose files also hold their partition columns | on |
@@ -32,11 +33,13 @@ pub use datafusion_fastscan_common::{
     AccessTree, ColumnPath, FastscanOptions, ResolvedAccess, RowFilterMode,
 };
 #[cfg(feature = "footer")]
-pub use datafusion_fastscan_footer::{self as footer, FooterCache, FooterExt};
+pub use datafusion_fastscan_footer::{self as footer, FileChanged, FooterCache, FooterExt};
 #[cfg(feature = "iceberg")]
 pub use datafusion_fastscan_iceberg as iceberg;
 #[cfg(feature = "nested")]
 pub use datafusion_fastscan_nested::{self as nested, NestedExt};
+#[cfg(feature = "scan")]
+pub use datafusion_fastscan_scan::{self as scan, ScanExt};
 #[cfg(feature = "statistics")]
 pub use datafusion_fastscan_statistics::{
     self as statistics, FastscanContextExt, FastscanTable, StatisticsCache, StatisticsExt,
@@ -62,6 +65,8 @@ impl FastscanExt for SessionStateBuilder {
         let builder = builder.with_fastscan_footer();
         #[cfg(feature = "statistics")]
         let builder = builder.with_fastscan_statistics();
+        #[cfg(feature = "scan")]
+        let builder = builder.with_fastscan_scan();
         #[cfg(feature = "nested")]
         let builder = builder.with_fastscan_nested();
         #[cfg(feature = "uring")]

@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion_fastscan_common::budget::Budget;
+use datafusion_fastscan_common::tasks::{detached, let_woken_tasks_run};
 use datafusion_fastscan_common::{AccessTree, FastscanOptions};
 use foldhash::fast::RandomState;
 use quick_cache::sync::Cache;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 
+use crate::column_use::ColumnUse;
 use crate::identity::FileId;
 use crate::layout::LayoutKey;
-use crate::opener_metadata::ColumnUse;
-use crate::tasks::{detached, let_woken_tasks_run};
 
 /// What the cache itself spends on an entry, beyond its key and value.
 const ENTRY_OVERHEAD: usize = 2 * size_of::<(Key, Entry)>() + 64;

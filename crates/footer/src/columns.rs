@@ -11,12 +11,12 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion_fastscan_common::leaves::could_mean_another_column;
 use datafusion_fastscan_common::pruning::Summary;
+use datafusion_fastscan_parquet::format::chunk::{PageCounts, RawChunk};
+use datafusion_fastscan_parquet::format::splice::decode_row_groups;
+use datafusion_fastscan_parquet::{Malformed, Parsed};
 
 use crate::cache::{Key, Weighed};
 use crate::footer::Footer;
-use crate::format::chunk::{PageCounts, RawChunk};
-use crate::format::splice::decode_row_groups;
-use crate::format::{Malformed, Parsed};
 use crate::layout::Layout;
 
 /// The longest offset index that one page can have without being mistaken for two.
@@ -38,11 +38,16 @@ impl Chunk {
     fn parse(bytes: &[u8], layout: &Layout, leaf: usize, rows: u64) -> Parsed<Self> {
         let raw = RawChunk::parse(bytes)?;
         Ok(Self {
-            summary: layout.judge(leaf).summarise(&raw.claims, rows),
+            summary: layout.trust(leaf).summarise(&raw.statistics, rows),
             distinct_count: raw.distinct_count.and_then(|count| count.try_into().ok()),
             uncompressed_size: raw.uncompressed_size.try_into().unwrap_or(0),
             data_pages: raw.data_pages,
         })
+    }
+
+    /// How many data pages the footer claims that it has.
+    pub fn data_pages(&self) -> Option<usize> {
+        self.data_pages.map(|pages| pages.all as usize)
     }
 
     /// How many of its data pages the footer claims to be dictionary-encoded.
@@ -240,7 +245,7 @@ impl Footer {
             let leaf = usize::try_from(key.column_idx).ok();
             leaf.is_some_and(|leaf| {
                 leaf < layout.file_leaves().len()
-                    && layout.judge(leaf).sorts_alike()
+                    && layout.trust(leaf).sorts_alike()
                     && !could_mean_another_column(leaf, layout.arrow().fields())
             }) && filled().all(|group| group.sorted_by.get(*position) == Some(key))
         };

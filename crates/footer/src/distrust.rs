@@ -25,9 +25,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::casts::keeps_order;
 use datafusion_fastscan_common::plan::file_scan;
+use datafusion_fastscan_common::upstream::debug_text::is_from_parquet_format;
 
 use crate::identity::FileId;
-use crate::source::is_from_parquet_format;
 
 #[derive(Debug)]
 pub(crate) struct DistrustStatistics;
@@ -119,7 +119,10 @@ fn weakened(scan: &FileScanConfig, is_under_cast: bool) -> Option<FileScanConfig
             file.statistics.iter().flat_map(|s| s.column_statistics.iter().take(in_files));
         file.ordering.is_some() || columns.any(|column| column.min_value != Precision::Absent)
     };
-    let is_unjudged = !is_judged && is_from_parquet_format(source) && files().any(has_claims);
+    let factory = source.parquet_file_reader_factory();
+    let is_unjudged = !is_judged
+        && factory.is_some_and(|it| is_from_parquet_format(it.as_ref()))
+        && files().any(has_claims);
     changed |= is_unjudged;
     if !changed {
         return None;

@@ -16,21 +16,20 @@ use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricCategory};
 use datafusion_fastscan_common::AccessTree;
+use datafusion_fastscan_common::metrics::{count_fallback, summary_metric};
+use datafusion_fastscan_common::upstream::debug_text::PROVISIONAL_FACTORY;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
+use crate::damage::{describe_damage, first_damaged_page};
 use crate::footer::Footer;
+use crate::foreign::judged;
 use crate::identity::FileId;
-use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
+use crate::metrics::FooterMetrics;
 use crate::narrowing::Narrowing;
-use crate::stock::foreign::judged;
-use crate::stock::reader::{describe_damage, first_damaged_page};
 use crate::store::FileStore;
-
-/// How a factory that the scan rule may replace prints itself.
-pub(crate) const PROVISIONAL_FACTORY: &str = "ProvisionalReaderFactory";
 
 /// A `ParquetFileReaderFactory` that caches footers, and that withholds the statistics on
 /// which DataFusion would prune wrongly.

@@ -19,17 +19,17 @@ use datafusion::execution::cache::TableScopedPath;
 use datafusion::physical_expr::LexRequirement;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::file_names::is_hidden;
 use datafusion_fastscan_common::leaves::nullable_schema;
+use datafusion_fastscan_common::notes::note_inferred;
+use datafusion_fastscan_common::tasks::for_each_file;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
-use crate::file_names::is_hidden;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
-use crate::notes::note_inferred;
 use crate::store::FileStore;
 use crate::table_formats::ManagedTable;
-use crate::tasks::for_each_file;
 use crate::write::sort_keys::with_leaves_as_sort_keys;
 
 /// Drops the cached listings of unnamed tables that hold `object`, so that the next

@@ -10,11 +10,12 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::KeyValue;
 use datafusion_fastscan_common::AccessTree;
+use datafusion_fastscan_parquet::format::skim::{self, MAX_FOOTER_BYTES, Skim};
+use datafusion_fastscan_parquet::ranges::{SparseBytes, merge};
+use datafusion_fastscan_parquet::{Malformed, Parsed, guarded};
 use parking_lot::Mutex;
 
 use crate::cache::{FooterCache, Key, Weighed};
-use crate::format::skim::{self, MAX_FOOTER_BYTES, Skim};
-use crate::format::{Malformed, Parsed, guarded};
 use crate::identity::{FileId, FooterChecksum, HASHER};
 use crate::layout::{Hint, Layout, LayoutKey};
 use crate::store::{FileStore, TRAILER};
@@ -23,7 +24,7 @@ use crate::trust::WriterFaults;
 /// Chunk metadata up to this size stays with the index, since reading it again costs more.
 const SMALL_CHUNK_BYTES: usize = 8 << 10;
 /// Chunk metadata that lies at most this far apart is read as one range.
-const MERGE_GAP: usize = 4 << 10;
+const MERGE_GAP: u64 = 4 << 10;
 
 /// Some of a footer's bytes, and the position in the footer at which they start.
 #[derive(Debug, Clone)]
@@ -224,23 +225,12 @@ impl Footer {
         if let Some(parts) = at_hand.or_else(|| cut(kept()?.as_ref())) {
             return Ok(parts);
         }
-        let mut merged: Vec<Range<usize>> = Vec::new();
-        let mut merged_into = Vec::with_capacity(ranges.len());
-        for range in ranges {
-            match merged.last_mut() {
-                Some(last) if range.start <= last.end + MERGE_GAP => last.end = range.end,
-                _ => merged.push(range.clone()),
-            }
-            merged_into.push(merged.len() - 1);
-        }
         let start = self.index.start;
         let in_file =
-            merged.iter().map(|range| start + range.start as u64..start + range.end as u64);
-        let read = self.read(&in_file.collect::<Vec<_>>()).await?;
-        let part = |(range, at): (&Range<usize>, usize)| {
-            read[at].slice(range.start - merged[at].start..range.end - merged[at].start)
-        };
-        Ok(ranges.iter().zip(merged_into).map(part).collect())
+            || ranges.iter().map(|range| start + range.start as u64..start + range.end as u64);
+        let merged = merge(in_file(), |last, next| next.start <= last.end + MERGE_GAP);
+        let read = SparseBytes::new(&merged, self.read(&merged).await?);
+        Ok(in_file().map(|range| read.get(&range).unwrap_or_default()).collect())
     }
 
     /// The cache's entry at `key`, which `load` makes from this footer on a miss.

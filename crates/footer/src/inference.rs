@@ -14,16 +14,16 @@ use datafusion::datasource::physical_plan::parquet::{
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion_fastscan_common::leaves::nullable_schema;
+use datafusion_fastscan_common::tasks::for_each_file;
+use datafusion_fastscan_parquet::format::skim::SPARK_KEYS;
 use parking_lot::Mutex;
 
 use crate::cache::FooterCache;
 use crate::footer::Footer;
-use crate::format::skim::SPARK_KEYS;
 use crate::identity::FileId;
 use crate::int96::{MICROSECONDS, coerced_type, int96_as};
 use crate::merge::merge_schemas;
 use crate::store::FileStore;
-use crate::tasks::for_each_file;
 
 /// The schema of one file. Files that have the same one mostly share its allocation.
 #[derive(Debug, Clone)]

@@ -17,12 +17,12 @@ use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaDat
 use datafusion::parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
 use datafusion_fastscan_common::leaves::{leaf_count, leaf_types};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
+use datafusion_fastscan_parquet::format::skim::{Skim, column_order_ids};
+use datafusion_fastscan_parquet::format::splice::decode_schema;
+use datafusion_fastscan_parquet::{Malformed, Parsed, guarded};
 
-use crate::format::skim::{Skim, column_order_ids};
-use crate::format::splice::decode_schema;
-use crate::format::{Malformed, Parsed, guarded};
 use crate::identity::HASHER;
-use crate::trust::{Judge, Provenance, WriterFaults};
+use crate::trust::{LeafTrust, Provenance, WriterFaults};
 
 /// What makes two files' schemas the same.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -89,7 +89,7 @@ pub struct Layout {
     arrow: SchemaRef,
     /// For each leaf here, its position in the file.
     file_leaves: Vec<usize>,
-    judges: Vec<Judge>,
+    trust: Vec<LeafTrust>,
     column_orders: Option<Vec<ColumnOrder>>,
     /// `ARROW:schema` for these leaves, if the files have one.
     hint: Option<KeyValue>,
@@ -108,15 +108,15 @@ impl Layout {
             return Err(Malformed::new("its Arrow and Parquet schemas have different leaves"));
         }
         let orders = key.column_orders.as_deref().map(column_order_ids).transpose()?;
-        let judges = parquet.columns().iter().zip(leaf_types).enumerate();
-        let judges = judges.map(|(position, (leaf, data_type))| {
+        let trust = parquet.columns().iter().zip(leaf_types).enumerate();
+        let trust = trust.map(|(position, (leaf, data_type))| {
             let order = orders.as_ref().map(|orders| orders.get(position).copied().unwrap_or(0));
-            Judge::new(leaf, data_type, Provenance { order, writer: key.writer })
+            LeafTrust::new(leaf, data_type, Provenance { order, writer: key.writer })
         });
         Ok(Self {
             id: next_id(),
             file_leaves: (0..parquet.num_columns()).collect(),
-            judges: judges.collect(),
+            trust: trust.collect(),
             column_orders: decoded.file_metadata().column_orders().cloned(),
             hint,
             parquet_size: schema_size(&parquet),
@@ -150,7 +150,7 @@ impl Layout {
             id: next_id(),
             arrow: Arc::new(Schema::new(fields.clone())),
             file_leaves: leaves.to_vec(),
-            judges: leaves.iter().map(|leaf| self.judges[*leaf].clone()).collect(),
+            trust: leaves.iter().map(|leaf| self.trust[*leaf].clone()).collect(),
             column_orders: self.column_orders.as_ref().map(pick_orders),
             hint,
             parquet_size: schema_size(&parquet),
@@ -190,11 +190,11 @@ impl Layout {
 
     /// The type of a leaf's values and bounds.
     pub fn leaf_type(&self, leaf: usize) -> &DataType {
-        self.judges[leaf].data_type()
+        self.trust[leaf].data_type()
     }
 
-    pub(crate) fn judge(&self, leaf: usize) -> &Judge {
-        &self.judges[leaf]
+    pub(crate) fn trust(&self, leaf: usize) -> &LeafTrust {
+        &self.trust[leaf]
     }
 
     pub(crate) fn file_leaves(&self) -> &[usize] {
@@ -221,11 +221,11 @@ impl Layout {
     }
 
     pub(crate) fn memory_size(&self) -> usize {
-        let per_leaf = size_of::<Judge>() + size_of::<usize>() + size_of::<ColumnOrder>();
+        let per_leaf = size_of::<LeafTrust>() + size_of::<usize>() + size_of::<ColumnOrder>();
         size_of::<Self>()
             + self.parquet_size()
             + self.arrow.fields().size()
-            + self.judges.len() * per_leaf
+            + self.trust.len() * per_leaf
             + self.hint.iter().flat_map(|hint| &hint.value).map(String::len).sum::<usize>()
     }
 }

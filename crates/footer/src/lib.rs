@@ -21,13 +21,15 @@
 //! ```
 
 mod cache;
+mod column_use;
 mod columns;
+mod damage;
 mod distrust;
+mod error;
 mod factory;
 mod file_format;
-mod file_names;
 mod footer;
-mod format;
+mod foreign;
 mod function;
 mod identity;
 mod inference;
@@ -36,7 +38,6 @@ mod layout;
 mod merge;
 mod metrics;
 mod narrowing;
-mod notes;
 mod opener_metadata;
 mod pages;
 mod rule;
@@ -45,7 +46,6 @@ mod source;
 mod stock;
 mod store;
 mod table_formats;
-mod tasks;
 mod trust;
 mod write;
 
@@ -56,31 +56,41 @@ pub use datafusion_fastscan_common::{AccessTree, ColumnPath, FastscanOptions, Re
 use datafusion_fastscan_common::{session, upstream};
 
 pub use crate::cache::{CacheEntry, FooterCache};
+pub use crate::error::FileChanged;
 pub use crate::factory::CachingReaderFactory;
 
 /// What the other plug-ins build on. It is not stable API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::columns::{Chunk, Columns};
-    pub use crate::file_format::plain_parquet_options;
-    pub use crate::file_names::{FileKind, is_hidden};
-    pub use crate::footer::Footer;
-    pub use crate::format::page_header::{damage, find_damaged_page, needs_no_dictionary};
-    pub use crate::identity::{FileId, LocalVersion};
-    pub use crate::inference::{FileSchema, file_schemas, infer_schema, table_schema};
-    pub use crate::int96::{Int96Check, int96_for_table};
-    pub use crate::layout::Layout;
-    pub use crate::metrics::{FooterMetrics, count_fallback, summary_metric};
-    pub use crate::notes::{note_inferred, table_types};
-    pub use crate::pages::{ChunkPages, GroupPages};
+    /// Which version of a file is meant, and reads that return that version or fail.
+    pub mod files {
+        pub use crate::identity::{FileId, LocalVersion};
+        pub use crate::store::FileStore;
+        pub use crate::table_formats::ManagedTable;
+    }
 
-    pub use crate::source::{
-        NarrowedSource, ScanOpener, ScanStart, after, note, planned, with_notes,
-    };
-    pub use crate::store::FileStore;
-    pub use crate::table_formats::ManagedTable;
-    pub use crate::tasks::{blocking, for_each_file};
-    pub use crate::write::NULL_PARTITION;
+    /// A file's cached metadata. Start at `Footer::open`, narrow its `Layout`, and ask it for
+    /// `Columns` and then `GroupPages`.
+    pub mod metadata {
+        pub use crate::columns::{Chunk, Columns};
+        pub use crate::footer::Footer;
+        pub use crate::layout::Layout;
+        pub use crate::metrics::FooterMetrics;
+        pub use crate::pages::{ChunkPages, GroupPages};
+    }
+
+    /// A table's schema from its files' schemas.
+    pub mod schemas {
+        pub use crate::file_format::plain_parquet_options;
+        pub use crate::inference::{FileSchema, file_schemas, infer_schema, table_schema};
+        pub use crate::int96::{Int96Check, int96_for_table};
+    }
+
+    /// The scan that this plug-in runs alone, and that other scans fall back to.
+    pub mod source {
+        pub use crate::source::NarrowedSource;
+        pub use crate::stock::StockOpener;
+    }
 }
 
 /// Installs the footer cache in a session.

@@ -1,21 +1,10 @@
 //! What `EXPLAIN ANALYZE` shows about footers.
 
-use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, RatioMetrics,
-};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, RatioMetrics};
+use datafusion_fastscan_common::metrics::summary_metric;
 
 use crate::footer::Footer;
 use crate::layout::Layout;
-
-/// A builder for a metric that is shown at every `analyze_level`.
-pub fn summary_metric(metrics: &ExecutionPlanMetricsSet) -> MetricBuilder<'_> {
-    MetricBuilder::new(metrics).with_type(MetricType::Summary)
-}
-
-/// Counts one use of a slower path. The metric's name gives the reason.
-pub fn count_fallback(metrics: &ExecutionPlanMetricsSet, partition: usize, reason: &str) {
-    summary_metric(metrics).counter(format!("fallback_{reason}"), partition).add(1);
-}
 
 /// One partition's counts of footers opened.
 #[derive(Debug, Clone)]

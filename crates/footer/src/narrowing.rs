@@ -8,15 +8,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
-use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
+use datafusion::datasource::physical_plan::FileSource;
 use datafusion_fastscan_common::adapter::differs_only_in_case;
 use datafusion_fastscan_common::leaves::all_nullable;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use parking_lot::Mutex;
 
+use crate::column_use::{ColumnUse, column_uses};
 use crate::footer::Footer;
 use crate::layout::Layout;
-use crate::opener_metadata::{ColumnUse, column_uses};
 
 /// A table whose files all differ must not keep a narrowed schema for each.
 const MAX_REMEMBERED: usize = 256;
@@ -42,8 +42,8 @@ pub(crate) struct Narrowing {
 }
 
 impl Narrowing {
-    pub fn new(source: &dyn FileSource, scan: &FileScanConfig) -> Self {
-        let access = scan.expr_adapter_factory.is_none().then(|| {
+    pub fn new(source: &dyn FileSource, has_adapter: bool) -> Self {
+        let access = (!has_adapter).then(|| {
             let (tree, table) = (accesses(source), source.table_schema().file_schema().fields());
             let fields = tree.resolve(table).fields;
             (tree, Arc::new(NarrowedTable(by_name(&fields))))

@@ -1,12 +1,10 @@
 //! Metadata for code that takes statistics at their word: DataFusion's opener and the parquet
 //! crate's readers.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::Operator;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
@@ -16,78 +14,17 @@ use datafusion::parquet::file::metadata::{
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
 use datafusion::parquet::file::page_index::offset_index::{OffsetIndexMetaData, PageLocation};
 use datafusion::parquet::file::statistics::Statistics;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, Literal};
 use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::pruning::Summary;
+use datafusion_fastscan_parquet::format::chunk::RawStatistics;
+use datafusion_fastscan_parquet::format::skim::SPARK_KEYS;
 
 use crate::cache::{Key, Weighed};
+use crate::column_use::ColumnUse;
 use crate::columns::{Columns, metadata_weight};
 use crate::footer::Footer;
-use crate::format::chunk::Claims;
-use crate::format::skim::SPARK_KEYS;
 use crate::layout::Layout;
 use crate::pages::IndexBytes;
-
-/// The most demanding way in which a filter uses a column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum ColumnUse {
-    /// Equality with values other than NaN and zero. Neither NULL nor NaN can pass.
-    Equality,
-    /// Comparison with a value. NULL cannot pass.
-    Comparison,
-    /// Anything else.
-    Other,
-}
-
-/// How `predicate` uses each top-level column.
-pub(crate) fn column_uses(predicate: &Arc<dyn PhysicalExpr>) -> HashMap<String, ColumnUse> {
-    let mut uses = HashMap::new();
-    let mut pending = vec![(predicate, true)];
-    while let Some((expr, plain)) = pending.pop() {
-        let binary = expr.downcast_ref::<BinaryExpr>();
-        let found = match expr.downcast_ref::<Column>() {
-            Some(column) => Some((column, ColumnUse::Other)),
-            None => simple_test(expr.as_ref()).filter(|_| plain),
-        };
-        if let Some((column, found)) = found {
-            let known = uses.entry(column.name().to_owned()).or_insert(found);
-            *known = found.max(*known);
-        } else {
-            let connective = binary.is_some_and(|b| matches!(b.op(), Operator::And | Operator::Or));
-            pending.extend(expr.children().into_iter().map(|child| (child, plain && connective)));
-        }
-    }
-    uses
-}
-
-fn simple_test(expr: &dyn PhysicalExpr) -> Option<(&Column, ColumnUse)> {
-    let (column, op, values) = match expr.downcast_ref::<InListExpr>() {
-        Some(list) if list.negated() => (list.expr(), Operator::NotEq, list.list()),
-        Some(list) => (list.expr(), Operator::Eq, list.list()),
-        None => {
-            let binary = expr.downcast_ref::<BinaryExpr>()?;
-            (binary.left(), *binary.op(), std::slice::from_ref(binary.right()))
-        }
-    };
-    let values = values.iter().map(|value| value.downcast_ref::<Literal>().map(Literal::value));
-    let ordinary = values.collect::<Option<Vec<_>>>()?.into_iter().all(|value| match value {
-        ScalarValue::Float32(Some(value)) => !value.is_nan() && *value != 0.0,
-        ScalarValue::Float64(Some(value)) => !value.is_nan() && *value != 0.0,
-        other => !other.data_type().is_floating(),
-    });
-    let found = match op {
-        Operator::Eq if ordinary => ColumnUse::Equality,
-        Operator::Eq
-        | Operator::NotEq
-        | Operator::Lt
-        | Operator::LtEq
-        | Operator::Gt
-        | Operator::GtEq => ColumnUse::Comparison,
-        _ => return None,
-    };
-    Some((column.downcast_ref()?, found))
-}
 
 /// Metadata, and the layout that owns its schema.
 pub(crate) struct Sanitised<T> {
@@ -258,7 +195,7 @@ fn chunk_index(
 
 fn column_index(
     column: &ColumnChunkMetaData,
-    pages: &[(Claims<'_>, Summary)],
+    pages: &[(RawStatistics<'_>, Summary)],
     used: ColumnUse,
 ) -> Option<ColumnIndexMetaData> {
     let mut index = ColumnIndexBuilder::new(column.column_type());

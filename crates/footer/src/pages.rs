@@ -7,12 +7,12 @@ use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use datafusion_fastscan_common::pruning::Summary;
+use datafusion_fastscan_parquet::format::chunk::RawStatistics;
+use datafusion_fastscan_parquet::format::page_index;
 
 use crate::cache::{Key, Weighed};
 use crate::columns::{Columns, summary_heap_size};
 use crate::footer::Footer;
-use crate::format::chunk::Claims;
-use crate::format::page_index;
 
 /// The pages of one chunk.
 #[derive(Debug, Clone)]
@@ -70,14 +70,14 @@ impl IndexBytes {
         columns: &Columns,
         (group, leaf): (usize, usize),
         locations: &[PageLocation],
-    ) -> Option<Vec<(Claims<'_>, Summary)>> {
-        let claims = page_index::claims(self.statistics.as_ref()?, locations.len()).ok()?;
+    ) -> Option<Vec<(RawStatistics<'_>, Summary)>> {
+        let claims = page_index::statistics(self.statistics.as_ref()?, locations.len()).ok()?;
         let chunk = &columns.chunk(group, leaf).summary;
         let rows = columns.metadata().row_group(group).num_rows();
         let ends = locations.iter().skip(1).map(|page| page.first_row_index).chain([rows]);
         let page_rows = ends.zip(locations).map(|(end, page)| (end - page.first_row_index) as u64);
         let judge = |(claims, rows)| {
-            let mut summary = columns.layout().judge(leaf).summarise(&claims, rows);
+            let mut summary = columns.layout().trust(leaf).summarise(&claims, rows);
             summary.nan_free |= chunk.nan_free;
             (claims, summary)
         };

@@ -10,12 +10,11 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::metrics::count_fallback;
 use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::upstream::dynamic_filters::SoundFilters;
 
 use crate::cache::FooterCache;
-
-use crate::metrics::count_fallback;
 use crate::source::NarrowedSource;
 
 #[derive(Debug)]

@@ -9,10 +9,10 @@ use datafusion::common::Result;
 use datafusion::config::TableParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetSource;
+use datafusion_fastscan_common::notes::get_note;
 use object_store::ObjectMeta;
 
 use crate::identity::{FileId, LocalVersion};
-use crate::notes::get_note;
 use crate::store::FileStore;
 
 // Each key is one of these, then the file's path.
@@ -49,7 +49,11 @@ impl ShippedVersions {
             ];
             for (kind, value) in parts {
                 if let Some(value) = value {
-                    crate::notes::put_note(&mut options, &key(kind, meta), value);
+                    datafusion_fastscan_common::notes::put_note(
+                        &mut options,
+                        &key(kind, meta),
+                        value,
+                    );
                 }
             }
         }

@@ -5,7 +5,7 @@
 //! structs and can drop a filter. It is hemmed in at the three places where it takes outside parts:
 //!
 //! ```text
-//! reader factory      reader.rs, foreign.rs   judged statistics, page checksums, INT96 ranges
+//! reader factory      reader.rs   judged statistics, page checksums, INT96 ranges
 //! expression adapter  adapter.rs              conversions, struct fields, filters that stay
 //! its results         errors.rs               errors that name their file
 //! ```
@@ -13,14 +13,16 @@
 mod adapter;
 mod errors;
 mod expressions;
-pub(crate) mod foreign;
-mod int96_values;
-pub(crate) mod reader;
 
-use std::sync::Arc;
+mod int96_values;
+mod reader;
+
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{
     FileScanConfigBuilder, FileSource, ParquetFileReaderFactory, ParquetSource,
 };
@@ -28,36 +30,85 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
-use datafusion_datasource::morsel::Morselizer;
+use datafusion_datasource::morsel::{MorselPlanner, Morselizer};
 use datafusion_fastscan_common::casts::value_type;
+use datafusion_fastscan_common::notes::table_types;
 
 use self::adapter::StockAdapterFactory;
 use self::errors::NamingFiles;
 use self::int96_values::Int96Values;
 use self::reader::CheckedFactory;
+use crate::cache::FooterCache;
+use crate::factory::CachingReaderFactory;
 use crate::int96::{coerced_type, suits_microseconds};
-use crate::narrowing::{NarrowedTable, accesses};
-use crate::notes::table_types;
+use crate::narrowing::{NarrowedTable, Narrowing, accesses};
 use crate::store::FileStore;
 
-/// Everything that DataFusion's opener needs for one partition of a scan.
-pub(crate) struct StockOpener {
-    pub source: ParquetSource,
-    pub store: Arc<FileStore>,
-    pub factory: Arc<dyn ParquetFileReaderFactory>,
-    /// Whether `factory` is not ours, so that nobody has checked what it returns.
-    pub is_foreign: bool,
-    pub user_adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
-    /// The table's structs as narrowed metadata shows them.
-    pub narrowed: Option<Arc<NarrowedTable>>,
-    pub limit: Option<usize>,
-    pub preserve_order: bool,
-    pub batch_size: usize,
-    pub partition: usize,
+/// DataFusion's opener for one partition of a scan. It is built when it gets its first file.
+#[derive(Debug)]
+pub struct StockOpener {
+    pub(crate) source: ParquetSource,
+    pub(crate) store: Arc<FileStore>,
+    pub(crate) cache: Option<Arc<FooterCache>>,
+    pub(crate) user_adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+    pub(crate) limit: Option<usize>,
+    pub(crate) preserve_order: bool,
+    pub(crate) batch_size: usize,
+    pub(crate) partition: usize,
+    pub(crate) built: OnceLock<Box<dyn Morselizer>>,
+}
+
+impl Morselizer for StockOpener {
+    fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+        let opener = match self.built.get() {
+            Some(opener) => opener,
+            None => {
+                let built = self.build()?;
+                self.built.get_or_init(|| built)
+            }
+        };
+        opener.plan_file(file)
+    }
 }
 
 impl StockOpener {
-    pub fn build(self) -> Result<Box<dyn Morselizer>> {
+    /// The scan's store, if its files' metadata can come from the cache.
+    pub fn cached_store(&self) -> Option<&Arc<FileStore>> {
+        self.cache.as_ref().map(|_| &self.store)
+    }
+
+    /// The most rows in a batch.
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    /// This opener, for a caller that drops some of its rows before the scan's limit counts them.
+    #[must_use]
+    pub fn without_limit(self) -> Self {
+        Self { limit: None, ..self }
+    }
+
+    /// The factory to read through, and the table's structs as its metadata shows them.
+    fn factory(&self) -> (Arc<dyn ParquetFileReaderFactory>, Option<Arc<NarrowedTable>>) {
+        let Some(cache) = self.cache.clone() else {
+            let stock = || {
+                Arc::new(DefaultParquetFileReaderFactory::new(Arc::clone(self.store.inner()))) as _
+            };
+            return (
+                self.source.parquet_file_reader_factory().cloned().unwrap_or_else(stock),
+                None,
+            );
+        };
+        let narrowing = Narrowing::new(&self.source, self.user_adapter.is_some());
+        let narrowed = narrowing.table();
+        (
+            Arc::new(CachingReaderFactory::for_scan(Arc::clone(&self.store), cache, narrowing)),
+            narrowed,
+        )
+    }
+
+    fn build(&self) -> Result<Box<dyn Morselizer>> {
+        let (factory, narrowed) = self.factory();
         let (mut source, access) = (self.source.clone(), accesses(&self.source));
         let table = self.source.table_schema();
         let touched = table.file_schema().fields().iter().filter(|f| access.touches(f.name()));
@@ -93,12 +144,12 @@ impl StockOpener {
             types,
         };
         let adapter = StockAdapterFactory {
-            user: self.user_adapter,
-            narrowed: self.narrowed,
+            user: self.user_adapter.clone(),
+            narrowed,
             types,
             owns_filter: options.global.pushdown_filters && source.filter().is_some(),
         };
-        let factory = CheckedFactory::new(self.factory, self.is_foreign, int96);
+        let factory = CheckedFactory::new(factory, self.cache.is_none(), int96);
         let source = source
             .with_table_parquet_options(options)
             .with_parquet_file_reader_factory(Arc::new(factory))
@@ -113,7 +164,7 @@ impl StockOpener {
                 .build();
         let opener =
             source.create_morselizer(Arc::clone(self.store.inner()), &scan, self.partition)?;
-        Ok(Box::new(NamingFiles { opener, store: self.store, prunes: asked.pruning }))
+        Ok(Box::new(NamingFiles { opener, store: Arc::clone(&self.store), prunes: asked.pruning }))
     }
 }
 

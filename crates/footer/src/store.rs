@@ -2,7 +2,7 @@
 
 mod requests;
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,16 +14,16 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::parquet::errors::ParquetError;
 use datafusion_fastscan_common::adapter::UnreadableColumn;
+use datafusion_fastscan_common::tasks::Allowance;
+use datafusion_fastscan_common::upstream::debug_text::local_store_root;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 
 use self::requests::Requests;
+use crate::error::FileChanged;
 use crate::identity::{FileId, FooterChecksum, LocalVersion};
-use crate::tasks::Allowance;
 
-/// Stores whose paths are paths of the local file system.
-const LOCAL_STORES: [&str; 2] = ["LocalFileSystem", "IoUringObjectStore"];
 /// A footer's length, then `PAR1`.
 pub(crate) const TRAILER: u64 = 8;
 
@@ -45,11 +45,10 @@ impl FileStore {
     /// Local stores share cache entries. Any other shares them only with itself, since two
     /// stores that print alike may hold different files.
     pub fn new(store: Arc<dyn ObjectStore>) -> Arc<Self> {
-        let description = store.to_string();
-        let local_root = local_root(store.as_ref(), &description);
+        let local_root = local_root(&store);
         let name = match &local_root {
             Some(root) => format!("file://{}", root.display()),
-            None => format!("{description} #{}", instance_number(&store)),
+            None => format!("{store} #{}", instance_number(&store)),
         };
         let tail_guess =
             AtomicU64::new(if local_root.is_some() { LOCAL_TAIL } else { REMOTE_TAIL });
@@ -100,7 +99,7 @@ impl FileStore {
             Err(cause) => return Err(self.error(location, format_args!("cannot be read: {cause}"))),
         };
         if let Some(pause) = version.settling_time(SystemTime::now()) {
-            crate::tasks::blocking(move || std::thread::sleep(pause)).await?;
+            datafusion_fastscan_common::tasks::blocking(move || std::thread::sleep(pause)).await?;
         }
         Ok(self.local_id(location.clone(), version))
     }
@@ -291,8 +290,7 @@ impl FileStore {
 
     pub(crate) fn changed(&self, id: &FileId) -> DataFusionError {
         id.mark_outdated();
-        let cause = "was changed or deleted after the query was planned; run the query again";
-        self.error(&id.meta().location, cause)
+        FileChanged::error(self.show(&id.meta().location))
     }
 }
 
@@ -311,26 +309,7 @@ fn instance_number(store: &Arc<dyn ObjectStore>) -> u64 {
     *last
 }
 
-/// `ObjectStore` cannot be downcast, so a local store is known by how it prints itself.
-fn local_root(store: &dyn ObjectStore, description: &str) -> Option<PathBuf> {
-    let (kind, rest) = description.split_once('(')?;
-    let known = LOCAL_STORES.contains(&kind) && debug_prefix(&store, kind.len()) == kind;
-    let root = Path::from_url_path(rest.strip_suffix(')')?.strip_prefix("file://")?).ok()?;
-    (cfg!(unix) && known).then(|| PathBuf::from(format!("/{root}")))
-}
-
-/// At most the first `limit` bytes of `value`'s debug form. The rest is never formatted.
-pub(crate) fn debug_prefix(value: &dyn fmt::Debug, limit: usize) -> String {
-    struct Prefix(String, usize);
-    impl Write for Prefix {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            let room = text.floor_char_boundary(self.1 - self.0.len());
-            self.0.push_str(&text[..room]);
-            if room < text.len() { Err(fmt::Error) } else { Ok(()) }
-        }
-    }
-    let mut prefix = Prefix(String::new(), limit);
-    // The error only says that the limit was reached.
-    let _ = write!(prefix, "{value:?}");
-    prefix.0
+fn local_root(store: &Arc<dyn ObjectStore>) -> Option<PathBuf> {
+    let root = Path::from_url_path(local_store_root(store)?).ok()?;
+    cfg!(unix).then(|| PathBuf::from(format!("/{root}")))
 }

@@ -5,10 +5,10 @@
 //! A listing shows a log that lies below it, for free. A log above it has to be looked for.
 
 use datafusion::common::{DataFusionError, plan_datafusion_err};
+use datafusion_fastscan_common::file_names::is_hidden;
 use futures::{StreamExt, future};
 use object_store::path::Path;
 
-use crate::file_names::is_hidden;
 use crate::store::FileStore;
 
 /// How many entries of a log folder are looked at. One remote request returns as many.

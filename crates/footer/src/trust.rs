@@ -8,8 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::parquet::basic::{SortOrder, Type as Physical};
 use datafusion::parquet::schema::types::ColumnDescriptor;
 use datafusion_fastscan_common::pruning::{Summary, value_type};
-
-use crate::format::chunk::Claims;
+use datafusion_fastscan_parquet::format::chunk::RawStatistics;
 
 /// Ids in Parquet's `ColumnOrder` union.
 pub(crate) const TYPE_DEFINED_ORDER: i16 = 1;
@@ -47,7 +46,7 @@ impl WriterFaults {
 
 /// The rules for one leaf of one schema.
 #[derive(Debug, Clone)]
-pub(crate) struct Judge {
+pub(crate) struct LeafTrust {
     physical: Physical,
     /// The type that the reader gives the leaf's values.
     data_type: DataType,
@@ -59,7 +58,7 @@ pub(crate) struct Judge {
     trusts_dictionary_bounds: bool,
 }
 
-impl Judge {
+impl LeafTrust {
     pub fn new(leaf: &ColumnDescriptor, data_type: &DataType, provenance: Provenance) -> Self {
         let (physical, data_type) = (leaf.physical_type(), value_type(data_type).clone());
         let is_float = matches!(physical, Physical::FLOAT | Physical::DOUBLE);
@@ -107,7 +106,7 @@ impl Judge {
     }
 
     /// What `claims` prove about `rows` rows.
-    pub fn summarise(&self, claims: &Claims<'_>, rows: u64) -> Summary {
+    pub fn summarise(&self, claims: &RawStatistics<'_>, rows: u64) -> Summary {
         // Under a list, counts are of items, and an empty list counts as a NULL.
         if self.repeated {
             return Summary::default();
@@ -144,7 +143,10 @@ impl Judge {
     }
 
     /// `None` if either bound is unusable, since that casts doubt on the other.
-    fn bounds(&self, claims: &Claims<'_>) -> Option<(Option<ScalarValue>, Option<ScalarValue>)> {
+    fn bounds(
+        &self,
+        claims: &RawStatistics<'_>,
+    ) -> Option<(Option<ScalarValue>, Option<ScalarValue>)> {
         let is_trusted =
             if claims.deprecated { self.trusts_deprecated_bounds } else { self.trusts_bounds };
         if !is_trusted || (claims.has_dictionary && !self.trusts_dictionary_bounds) {

@@ -27,11 +27,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 use datafusion_datasource::file_sink_config::FileSink;
 use datafusion_datasource::sink::{DataSink, DataSinkExec};
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::upstream::debug_text::is_arrow_sink;
 
-pub use self::partitioned::NULL_PARTITION;
 use self::partitioned::Partitioner;
 use self::staging::Staging;
-use crate::store::debug_prefix;
 
 /// Wraps DataFusion's own file sinks in an [`AtomicSink`].
 #[derive(Debug)]
@@ -73,12 +72,6 @@ fn file_sink(sink: &dyn DataSink) -> Option<&dyn FileSink> {
     (sink.downcast_ref::<ParquetSink>().map(|sink| sink as &dyn FileSink))
         .or_else(|| sink.downcast_ref::<CsvSink>().map(|sink| sink as _))
         .or_else(|| sink.downcast_ref::<JsonSink>().map(|sink| sink as _))
-}
-
-/// The type of this sink is private, so it is known by how it prints itself.
-fn is_arrow_sink(sink: &dyn DataSink) -> bool {
-    const NAME: &str = "ArrowFileSink";
-    debug_prefix(&sink, NAME.len()) == NAME
 }
 
 #[derive(Debug)]

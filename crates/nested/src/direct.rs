@@ -11,9 +11,10 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion_fastscan_common::AccessTree;
+use datafusion_fastscan_scan::adapter::{Slots, extractor, schema_of};
+use datafusion_fastscan_scan::internal::evaluate_mask;
 
-use crate::filter::evaluate_mask;
-use crate::slots::{Extractor, Slots};
+use crate::slots::flatten;
 
 /// The part of one file that an [`AccessTree`] selects.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,12 +58,13 @@ fn stage(
     access.insert_expr(conjunct);
     let projection = LeafProjection::new(&access, metadata);
     let mut slots = Slots::new(projection.schema.fields());
-    let expr = slots.flatten(Arc::clone(conjunct))?;
-    let schema = slots.schema();
+    let expr = flatten(Arc::clone(conjunct), &mut slots)?;
+    let slots = slots.into_slots();
+    let schema = schema_of(&slots);
     if !matches!(expr.data_type(&schema)?, DataType::Boolean | DataType::Null) {
         return plan_err!("The row filter {conjunct} is not a condition");
     }
-    let extractor = Extractor::new(&slots.paths, projection.schema.fields());
+    let extractor = extractor(&slots, projection.schema.fields());
     Ok(Box::new(ArrowPredicateFn::new(projection.mask.clone(), move |batch| {
         let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
         let slots = RecordBatch::try_new_with_options(

@@ -10,14 +10,14 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
+use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
-use datafusion_fastscan_common::plan::{file_scan, with_source};
+use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
-use datafusion_fastscan_footer::internal::NarrowedSource;
+use datafusion_fastscan_scan::internal::ScanSource;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -31,7 +31,7 @@ pub(crate) fn group_by_views(plan: &dyn ExecutionPlan) -> Option<Arc<dyn Executi
     })?;
     let scan = file_scan(aggregate.input().as_ref())?;
     let source = &scan.file_source;
-    source.downcast_ref::<NarrowedSource>()?;
+    source.downcast_ref::<ScanSource>()?;
     let (outputs, input) = (source.projection()?.as_ref(), aggregate.input().schema());
 
     // Whatever else reads a key was planned for its present type.
@@ -60,14 +60,17 @@ pub(crate) fn group_by_views(plan: &dyn ExecutionPlan) -> Option<Arc<dyn Executi
     columns.first()?;
 
     let rebuild = || -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let to_views = ProjectionExprs::new(casting(input.fields(), &columns, DataType::Utf8View));
-        let Some(source) = source.try_pushdown_projection(&to_views)? else { return Ok(None) };
+        let to_views = casting(input.fields(), &columns, DataType::Utf8View);
+        let to_views = ProjectionExec::try_new(to_views, Arc::clone(aggregate.input()))?;
+        let Some(scan) = aggregate.input().try_swapping_with_projection(&to_views)? else {
+            return Ok(None);
+        };
         let grouped = AggregateExec::try_new(
             *aggregate.mode(),
             aggregate.group_expr().clone(),
             aggregate.aggr_expr().to_vec(),
             aggregate.filter_expr().to_vec(),
-            with_source(scan, source),
+            scan,
             aggregate.input_schema(),
         )?;
         let back = casting(grouped.schema().fields(), &key_positions, DataType::Utf8);

@@ -20,8 +20,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
+use datafusion_fastscan_common::tasks::blocking;
 use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
-use datafusion_fastscan_footer::internal::{blocking, file_schemas, table_schema};
+use datafusion_fastscan_footer::internal::schemas::{file_schemas, table_schema};
 
 use self::folder::Folder;
 use self::records::{ColumnRecords, FileRecords, Records, Rows, SchemaRecords};

@@ -17,7 +17,9 @@ use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion_fastscan_footer::internal::{FileId, FileKind, FileStore, for_each_file};
+use datafusion_fastscan_common::file_names::FileKind;
+use datafusion_fastscan_common::tasks::for_each_file;
+use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
 use object_store::path::Path;
 
 use self::lister::{Lister, stock_cache_key};

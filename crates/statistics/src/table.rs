@@ -25,13 +25,14 @@ use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::leaves::nullable_schema;
+use datafusion_fastscan_common::upstream::debug_text::may_have_adapter;
 use datafusion_fastscan_footer::FooterCache;
-use datafusion_fastscan_footer::internal::plain_parquet_options;
+use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 use object_store::ObjectMeta;
 
 use self::answers::{Answers, FileStatistics};
 use self::definition::{Definition, new_owner};
-use self::stock::{may_be_inferred, may_have_adapter};
+use self::stock::may_be_inferred;
 use crate::listing::cache::Caches;
 use crate::listing::{Listed, Location};
 use crate::model::value::{StatisticsSource, StatisticsValue};

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use datafusion_fastscan::FileChanged;
 use object_store::ObjectStoreExt;
 
 use crate::bucket::{Bucket, file, path};
@@ -50,8 +51,9 @@ async fn a_delete_after_planning_is_an_error() {
     let frame = context.sql("SELECT sum(c0) FROM t").await.unwrap();
     let plan = frame.create_physical_plan().await.unwrap();
     bucket.delete(&path(7)).await.unwrap();
-    let error = execute(&context, plan).await.map(|run| run.rows).unwrap_err().to_string();
-    assert!(error.contains(CHANGED), "{error}");
+    let error = execute(&context, plan).await.map(|run| run.rows).unwrap_err();
+    assert!(error.to_string().contains(CHANGED), "{error}");
+    assert_eq!(FileChanged::behind(&error).unwrap().file(), "t/07.parquet in Bucket");
 }
 
 #[tokio::test]

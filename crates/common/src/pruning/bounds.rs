@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -11,7 +12,7 @@ use datafusion::arrow::compute::{cast, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 
-use crate::ColumnPath;
+use crate::path::ColumnPath;
 
 /// Null counts are reduced to none (0), some (1) or all (2) of two rows. Any part of a
 /// container then has the same entry as the whole, which page pruning relies on.
@@ -171,6 +172,17 @@ impl Bounds {
             nulls: take(&self.nulls, indices, None)?.as_primitive().clone(),
             may_hold_nan: take(&self.may_hold_nan, indices, None)?.as_boolean().clone(),
         })
+    }
+
+    /// The bounds of the `containers`.
+    pub fn slice(&self, containers: Range<usize>) -> Self {
+        let (start, length) = (containers.start, containers.len());
+        Self {
+            min: self.min.slice(start, length),
+            max: self.max.slice(start, length),
+            nulls: self.nulls.slice(start, length),
+            may_hold_nan: self.may_hold_nan.slice(start, length),
+        }
     }
 
     /// Whether `container` is known to hold only NULLs.

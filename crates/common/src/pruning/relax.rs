@@ -17,9 +17,9 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
-use super::Probe;
-use super::operand::ordered_operand;
-use crate::ColumnPath;
+use super::operand::{Step, ordered_operand};
+use super::probe::Probe;
+use crate::path::ColumnPath;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -41,10 +41,12 @@ impl From<Expr> for Relaxed {
     }
 }
 
-/// A column of the pruner under casts that keep order.
+/// A column of the pruner under steps that keep order.
 struct Operand {
     column: usize,
+    /// The types that its values pass through, its own first.
     types: Vec<DataType>,
+    steps: Vec<Step>,
 }
 
 pub(super) struct Relaxer<'a> {
@@ -78,7 +80,11 @@ impl<'a> Relaxer<'a> {
         } else if let Some(test) = expr.downcast_ref::<IsNotNullExpr>() {
             self.null_test(test.arg(), !wanted)
         } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
-            self.in_list(list, wanted != list.negated())
+            // A partition column is a constant by the time that a file's row groups are pruned.
+            match constant(list.expr()).and_then(|_| constant(expr)) {
+                Some(value) => Some(decided(&value, wanted)),
+                None => self.in_list(list, wanted != list.negated()),
+            }
         } else if let Some(like) = expr.downcast_ref::<LikeExpr>() {
             self.like(like, wanted != like.negated())
         } else if let Some(case) = expr.downcast_ref::<CaseExpr>() {
@@ -180,7 +186,7 @@ impl<'a> Relaxer<'a> {
             return None;
         }
         let passes = if is_nan(&value) { [true, true] } else { outside };
-        let left = self.probe(operand.column, Probe::Bounds(operand.types[1..].to_vec()));
+        let left = self.probe(operand.column, Probe::Bounds(operand.steps.clone()));
         Some(Relaxed {
             expr: Arc::new(BinaryExpr::new(left, op, lit(value))),
             nan: operand.types[0].is_floating().then_some((operand.column, passes)),
@@ -244,13 +250,17 @@ impl<'a> Relaxer<'a> {
     }
 
     fn operand(&mut self, expr: &Expr) -> Option<Operand> {
-        let (path, types) = ordered_operand(expr, self.fields)?;
+        let found = ordered_operand(expr, self.fields)?;
+        let (path, steps) = (found.path, found.steps);
+        let types: Vec<_> = std::iter::once(found.data_type)
+            .chain(steps.iter().map(|step| step.to.clone()))
+            .collect();
         let known = self.columns.iter().position(|(known, _)| *known == path);
         let column = known.unwrap_or_else(|| {
             self.columns.push((path, types[0].clone()));
             self.columns.len() - 1
         });
-        Some(Operand { column, types })
+        Some(Operand { column, types, steps })
     }
 
     fn probe(&mut self, column: usize, probe: Probe) -> Expr {

@@ -140,7 +140,7 @@ fn own_route(node: &dyn ExecutionPlan, side: usize) -> Option<Route> {
 
 /// A filter's keys are renumbered from the leaves up. Given `b - a` and `b`, the first is no
 /// longer recognised once `b` has changed, and `a` then stands for whatever has its old number.
-fn has_key_within_key(keys: &[Expr]) -> bool {
+pub fn has_key_within_key(keys: &[Expr]) -> bool {
     let mut parts = keys.iter().flat_map(|key| key.children());
     parts.any(|part| part.exists(|node| Ok(keys.contains(node))).unwrap_or(true))
 }

@@ -14,7 +14,7 @@ use datafusion::physical_optimizer::pushdown_sort::PushdownSort;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
-use crate::FastscanOptions;
+use crate::options::FastscanOptions;
 use crate::plan::file_scan;
 
 /// Puts the guarded rule in the place of DataFusion's.

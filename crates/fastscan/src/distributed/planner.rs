@@ -16,8 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_distributed::SessionStateBuilderExt;
 use datafusion_fastscan_common::plan::file_scan;
-
-use datafusion_fastscan_footer::internal::NarrowedSource;
+use datafusion_fastscan_scan::internal::narrowed_source;
 
 use super::settings;
 use crate::FastscanOptions;
@@ -61,7 +60,7 @@ fn must_stay(scan: &FileScanConfig) -> bool {
             || file.extension::<ParquetRowSelection>().is_some()
     };
     // Such a scan has keys, or a reader factory of the user's own.
-    scan.file_source.downcast_ref::<NarrowedSource>().is_some_and(|source| !source.is_cached())
+    narrowed_source(scan.file_source.as_ref()).is_some_and(|source| !source.is_cached())
         || scan.expr_adapter_factory.is_some()
         || !scan.file_source.table_schema().virtual_columns().is_empty()
         || scan.file_groups.iter().flat_map(|group| group.files()).any(selects_rows)

@@ -8,14 +8,20 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ExtensionOptions;
+use datafusion::datasource::physical_plan::ParquetSource;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::notes::{get_note, put_note};
 use datafusion_fastscan_common::plan::{file_scan, with_source};
-use datafusion_fastscan_footer::internal::{note, with_notes};
+use datafusion_fastscan_scan::internal::with_stock_source;
 
 use crate::FastscanOptions;
 
-fn forwarded(options: &FastscanOptions) -> [(&'static str, String); 2] {
-    [("enabled", options.enabled.to_string()), ("row_filter", options.row_filter.to_string())]
+fn forwarded(options: &FastscanOptions) -> [(&'static str, String); 3] {
+    [
+        ("enabled", options.enabled.to_string()),
+        ("row_filter", options.row_filter.to_string()),
+        ("decoder", options.decoder.to_string()),
+    ]
 }
 
 pub(super) fn attach(
@@ -26,9 +32,14 @@ pub(super) fn attach(
     if notes == forwarded(&FastscanOptions::default()) {
         return Ok(plan);
     }
+    let with_notes = |source: ParquetSource| {
+        let mut options = source.table_parquet_options().clone();
+        notes.iter().for_each(|(key, value)| put_note(&mut options, key, value));
+        source.with_table_parquet_options(options)
+    };
     let noted = plan.transform_up(|node| {
         let noted = file_scan(node.as_ref()).and_then(|scan| {
-            Some(with_source(scan, with_notes(scan.file_source.as_ref(), &notes)?))
+            Some(with_source(scan, with_stock_source(scan.file_source.as_ref(), with_notes)?))
         });
         Ok(noted.map_or(Transformed::no(node), Transformed::yes))
     });
@@ -39,9 +50,11 @@ pub(super) fn attach(
 pub(super) fn received(plan: &Arc<dyn ExecutionPlan>) -> Result<FastscanOptions> {
     let mut options = FastscanOptions::default();
     plan.apply(|node| {
-        if let Some(scan) = file_scan(node.as_ref()) {
+        if let Some(source) = file_scan(node.as_ref())
+            .and_then(|scan| scan.file_source.downcast_ref::<ParquetSource>())
+        {
             for (key, _) in forwarded(&options) {
-                let value = note(scan.file_source.as_ref(), key);
+                let value = get_note(source.table_parquet_options(), key);
                 value.map_or(Ok(()), |value| options.set(key, value))?;
             }
         }

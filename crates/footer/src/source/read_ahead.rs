@@ -4,32 +4,28 @@
 //! the files that it will ask for next are read in the background, up to their first batch.
 //! It still asks for every file, so a head start that is dropped loses no rows.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_plan::metrics::Count;
-use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselizer};
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use datafusion_datasource::morsel::{MorselPlanner, Morselizer};
+use datafusion_fastscan_common::morsel::{Batches, after, open, streaming};
+use datafusion_fastscan_common::tasks::{Allowance, join_error};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::{after, planned};
 use crate::identity::FileId;
-use crate::tasks::{Allowance, join_error};
 
 /// The most files that are read ahead for each partition.
 const FILES_AHEAD: usize = 8;
 /// The most bytes that a file fetches before its turn.
 const BYTES_AHEAD: usize = 4 << 20;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Files in the order in which a scan asks for them.
 #[derive(Debug)]
@@ -128,7 +124,7 @@ impl Morselizer for ReadAhead {
         allowance.lift();
         Ok(after(async move {
             let batches = task.await.map_err(join_error)??;
-            Ok(planned(Some(MorselPlan::new().with_morsels(vec![Box::new(Opened(batches))]))))
+            Ok(streaming(batches))
         }))
     }
 }
@@ -156,33 +152,5 @@ impl HeadStart {
 impl fmt::Debug for HeadStart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("HeadStart")
-    }
-}
-
-/// Runs `planner`, and those that it leads to, in the order in which DataFusion would.
-async fn open(planner: Box<dyn MorselPlanner>) -> Result<Batches> {
-    let (mut planners, mut morsels) = (VecDeque::from([planner]), Vec::new());
-    while let Some(planner) = planners.pop_front() {
-        let Some(mut plan) = planner.plan()? else { continue };
-        morsels.extend(plan.take_morsels());
-        planners.extend(plan.take_ready_planners());
-        if let Some(pending) = plan.take_pending_planner() {
-            planners.push_back(pending.await?);
-        }
-    }
-    Ok(stream::iter(morsels).flat_map(Morsel::into_stream).boxed())
-}
-
-struct Opened(Batches);
-
-impl fmt::Debug for Opened {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Opened")
-    }
-}
-
-impl Morsel for Opened {
-    fn into_stream(self: Box<Self>) -> Batches {
-        self.0
     }
 }

@@ -19,9 +19,9 @@ use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::adapter::{TableTypes, UnreadableColumn};
 use datafusion_fastscan_common::leaves::leaf_types;
 use datafusion_fastscan_common::upstream::required_fields::inherit_nulls;
+use datafusion_fastscan_parquet::format::skim::SPARK_KEYS;
 use futures::{Stream, TryStreamExt};
 
-use crate::format::skim::SPARK_KEYS;
 use crate::int96::{Int96Check, MICROSECONDS, has_int96, int96_as};
 
 type Reader = Box<dyn AsyncFileReader>;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use datafusion_fastscan_parquet::ranges::merge;
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// Fetching a gap of this size takes about as long as a request's round trip.
@@ -24,15 +25,7 @@ pub(super) struct Requests(Vec<Request>);
 
 impl Requests {
     pub fn covering(ranges: &[Range<u64>]) -> Self {
-        let mut pieces = ranges.to_vec();
-        pieces.sort_unstable_by_key(|piece| piece.start);
-        pieces.dedup_by(|next, piece| {
-            let overlaps = next.start < piece.end;
-            if overlaps {
-                piece.end = piece.end.max(next.end);
-            }
-            overlaps
-        });
+        let pieces = merge(ranges.iter().cloned(), |_, _| false);
         let widest = widest_gap_to_bridge(&pieces);
         let (mut requests, mut spare) = (Vec::<Request>::new(), MAX_GAP_TOTAL);
         for piece in pieces {

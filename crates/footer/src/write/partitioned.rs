@@ -15,14 +15,12 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion_datasource::file_sink_config::FileSink;
+use datafusion_fastscan_common::file_names::NULL_PARTITION;
 use datafusion_fastscan_common::pruning::value_type;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::mpsc::{self, Receiver, UnboundedSender};
-
-/// The value in a partition folder's name that stands for NULL.
-pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Writes through `sink`, with our own routing of rows to files.
 pub(super) struct Partitioner<'a> {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_fastscan_footer::FooterCache;
-use datafusion_fastscan_footer::internal::NarrowedSource;
+use datafusion_fastscan_footer::internal::source::NarrowedSource;
 use datafusion_fastscan_statistics::FastscanTable;
 
 use super::partitions::Partitions;

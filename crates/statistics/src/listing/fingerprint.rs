@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use datafusion_fastscan_footer::internal::FileId;
+use datafusion_fastscan_footer::internal::files::FileId;
 
 const FNV_PRIME: u128 = (1 << 88) + 0x13b;
 

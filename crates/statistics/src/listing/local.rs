@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use datafusion_fastscan_footer::internal::{FileId, LocalVersion};
+use datafusion_fastscan_footer::internal::files::{FileId, LocalVersion};
 use datafusion_fastscan_walk::{Entry, Error, Folder, Kind};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion_fastscan_footer::internal::FileKind;
+use datafusion_fastscan_common::file_names::FileKind;
 use object_store::ObjectMeta;
 use percent_encoding::percent_decode_str;
 

@@ -11,8 +11,9 @@ use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator};
+use datafusion_fastscan_common::file_names::NULL_PARTITION;
 use datafusion_fastscan_common::pruning::value_type;
-use datafusion_fastscan_footer::internal::{FileId, FileStore, NULL_PARTITION};
+use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 

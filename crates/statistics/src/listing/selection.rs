@@ -1,7 +1,7 @@
 //! Decides by their paths which files at a location belong to its table.
 
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion_fastscan_footer::internal::{FileKind, is_hidden};
+use datafusion_fastscan_common::file_names::{FileKind, is_hidden};
 use glob::MatchOptions;
 use object_store::path::Path;
 

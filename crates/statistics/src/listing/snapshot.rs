@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
-use datafusion_fastscan_footer::internal::{FileId, FileStore};
+use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
 use object_store::path::Path;
 use parking_lot::Mutex;
 

@@ -11,7 +11,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_footer::internal::plain_parquet_options;
+use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
 use crate::listing::Listed;
 use crate::listing::cache::Caches;

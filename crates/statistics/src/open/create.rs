@@ -12,7 +12,8 @@ use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_footer::internal::plain_parquet_options;
+use datafusion_fastscan_common::upstream::debug_text::is_stock_table_factory;
+use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
 use crate::listing::Listed;
 use crate::listing::cache::Caches;
@@ -33,10 +34,7 @@ impl ParquetTableFactory {
     /// Registers the factory, unless the user has one of their own for Parquet.
     pub fn install(builder: &mut SessionStateBuilder, caches: &Caches) {
         let factories = builder.table_factories().get_or_insert_default();
-        let replaceable =
-            ["DefaultTableFactory ", "ListingTableFactory", "ParquetTableFactory { stock: Default"];
-        let known = factories.get(FILE_TYPE).map(|factory| format!("{factory:?}"));
-        if known.is_none_or(|known| replaceable.iter().any(|name| known.starts_with(name))) {
+        if factories.get(FILE_TYPE).is_none_or(|known| is_stock_table_factory(known.as_ref())) {
             let factory = Self { stock: DefaultTableFactory::new(), caches: caches.clone() };
             factories.insert(FILE_TYPE.to_owned(), Arc::new(factory));
         }

@@ -18,6 +18,7 @@ use datafusion::logical_expr::planner::{
 use datafusion::sql::sqlparser::ast::TableFactor;
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::upstream::debug_text::print_alike;
 
 use crate::listing::Listed;
 use crate::open::survey::{listing_table, partition_column};
@@ -30,7 +31,7 @@ impl MergeRepeatedKeys {
     pub fn install(builder: &mut SessionStateBuilder) {
         let planners = builder.relation_planners().get_or_insert_default();
         // A relation planner has no name, and cannot be downcast.
-        if !planners.iter().any(|planner| format!("{planner:?}") == format!("{Self:?}")) {
+        if !planners.iter().any(|planner| print_alike(planner, &Self)) {
             planners.push(Arc::new(Self));
         }
     }

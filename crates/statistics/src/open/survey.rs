@@ -8,7 +8,8 @@ use datafusion::common::{Result, plan_err};
 use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
-use datafusion_fastscan_footer::internal::{FileStore, infer_schema};
+use datafusion_fastscan_footer::internal::files::FileStore;
+use datafusion_fastscan_footer::internal::schemas::infer_schema;
 use object_store::path::Path;
 
 use crate::index::TableIndex;

@@ -15,7 +15,8 @@ use datafusion::datasource::listing::{ListingOptions, ListingTableConfig, Listin
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_footer::internal::{FileKind, plain_parquet_options};
+use datafusion_fastscan_common::file_names::FileKind;
+use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
 use crate::listing::Listed;
 use crate::listing::cache::{Caches, StatisticsCache};

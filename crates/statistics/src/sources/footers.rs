@@ -11,7 +11,6 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue};
-
 use datafusion::functions::core::get_field;
 use datafusion::physical_expr::expressions::{Column, Literal, lit};
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
@@ -20,8 +19,10 @@ use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::adapter::TableTypes;
 use datafusion_fastscan_common::pruning::{Summary, ordered_operand};
+use datafusion_fastscan_common::tasks::for_each_file;
 use datafusion_fastscan_footer::FooterCache;
-use datafusion_fastscan_footer::internal::{Chunk, FileStore, Footer, for_each_file};
+use datafusion_fastscan_footer::internal::files::FileStore;
+use datafusion_fastscan_footer::internal::metadata::{Chunk, Footer};
 use parking_lot::Mutex;
 
 use crate::index::TableIndex;
@@ -219,8 +220,10 @@ impl Loader {
             if let Some(literal) = expr.downcast_ref::<Literal>() {
                 return Some(Origin::Constant(literal.value().cast_to(data_type).ok()?));
             }
-            let (path, types) = ordered_operand(&expr, file.fields())?;
-            (types.last() == Some(data_type)).then_some(Origin::Leaf(layout.leaf_of(&path)?, types))
+            let operand = ordered_operand(&expr, file.fields())?;
+            let leaf = layout.leaf_of(&operand.path)?;
+            let types = operand.cast_types()?;
+            (types.last() == Some(data_type)).then_some(Origin::Leaf(leaf, types))
         };
         let columns: Vec<_> =
             self.columns.iter().map(|c| origin(c).unwrap_or(Origin::Unknown)).collect();

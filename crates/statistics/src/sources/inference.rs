@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::catalog::Session;
-use datafusion_fastscan_footer::internal::FileId;
+use datafusion_fastscan_footer::internal::files::FileId;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) enum TypesFrom {

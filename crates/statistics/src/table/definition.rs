@@ -11,7 +11,8 @@ use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
-use datafusion_fastscan_footer::internal::{FileId, FileStore, plain_parquet_options};
+use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
+use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 use object_store::ObjectMeta;
 
 use crate::listing::cache::Caches;

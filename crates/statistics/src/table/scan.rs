@@ -24,9 +24,11 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::file_scan_config::output_partitioning_from_partition_fields;
 use datafusion_fastscan_common::ColumnPath;
+use datafusion_fastscan_common::metrics::summary_metric;
+use datafusion_fastscan_common::notes::note_inferred;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
+use datafusion_fastscan_common::session::HasScanEngine;
 use datafusion_fastscan_footer::CachingReaderFactory;
-use datafusion_fastscan_footer::internal::{note_inferred, summary_metric};
 
 use crate::listing::partitions::confined_to;
 use crate::model::column::{exact, total};
@@ -319,8 +321,8 @@ impl Planner<'_> {
             Arc::new(columns.collect::<HashMap<_, _>>())
         });
         // Our opener reads the sparse bounds. DataFusion's needs dense statistics.
-        let rules = self.view.files.session.physical_optimizers();
-        let stock_opener = !rules.iter().any(|rule| rule.name() == "fastscan_nested");
+        let stock_opener =
+            self.view.files.session.config().get_extension::<HasScanEngine>().is_none();
         let narrow = self.request.table_positions.len() <= MAX_DENSE_COLUMNS;
         let dense =
             if !self.orderings.is_empty() || (stock_opener && narrow) { gathered } else { None };

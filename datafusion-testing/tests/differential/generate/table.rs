@@ -93,7 +93,7 @@ impl Table {
         };
         let requires = self.is_declared || self.is_frozen;
         let drift = match number {
-            0 => Drift { evolves: false, converts: false, requires, ..self.drift },
+            0 => Drift { evolves: false, converts: false, requires },
             _ => self.drift,
         };
         let (fields, mut stored, mut expected) =

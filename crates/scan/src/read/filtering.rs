@@ -1,0 +1,278 @@
+//! Applies a scan's filter to a run, conjunct by conjunct.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::instant::Instant;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion_fastscan_common::RowFilterMode;
+use datafusion_fastscan_parquet::decode::{ChunkDecoder, FilterError, Selection, Verdicts};
+
+use super::fallback::FallbackBatches;
+use super::group::GroupReader;
+use super::output::{Position, concatenated};
+use super::run::Run;
+use crate::file::OpenFile;
+use crate::filter::Stage;
+use crate::filter::test::{Condition, Test};
+
+/// Fetching the other slots after the filter costs a second request, which on a remote store must
+/// be able to save this much.
+const MIN_REMOTE_BYTES: u64 = 1 << 20;
+/// From these sizes on, a local or a remote chunk's dictionary is read before its other pages.
+const DICTIONARY_FIRST_BYTES: [u64; 2] = [64 << 10, 4 << 20];
+
+/// Why a test did not finish.
+enum Failure {
+    /// The file cannot be read.
+    File(DataFusionError),
+    /// The condition failed on some row, which another conjunct may rule out.
+    Condition(DataFusionError),
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        Self::File(error)
+    }
+}
+
+impl Run {
+    /// Leaves only the rows that pass the filter selected.
+    pub async fn filter(&mut self) -> Result<()> {
+        let file = Arc::clone(&self.file);
+        let (filter, metrics) = (&file.plan.filter, &file.metrics);
+        let stages = filter.stages(|slot| self.bytes_per_row(slot))?;
+        if stages.is_empty() {
+            metrics.decoded_together.add(self.groups.len());
+            return Ok(());
+        }
+        metrics.filtered_first.add(self.groups.len());
+        let before = self.selected_rows();
+        if let (_, test) = &stages[0]
+            && let Test::Leaf(condition) = test.as_ref()
+        {
+            self.prune_by_dictionary(condition).await?;
+        }
+        self.prefetch_for(&stages).await?;
+        for stage in &stages {
+            match self.apply(stage).await {
+                Ok(()) => {}
+                Err(Failure::File(error)) => return Err(error),
+                Err(Failure::Condition(error)) => {
+                    log::debug!("A conjunct failed before its turn, or is optional: {error}");
+                    metrics.parquet.predicate_evaluation_errors.add(1);
+                    if stage.0.is_required {
+                        for stage in &filter.written_stages()? {
+                            self.apply(stage)
+                                .await
+                                .map_err(|(Failure::File(e) | Failure::Condition(e))| e)?;
+                        }
+                        break;
+                    }
+                    filter.give_up(stage.0);
+                }
+            }
+        }
+        let passed = self.selected_rows();
+        metrics.parquet.pushdown_rows_matched.add(passed);
+        metrics.parquet.pushdown_rows_pruned.add(before - passed);
+        Ok(())
+    }
+
+    fn bytes_per_row(&self, slot: usize) -> f64 {
+        let Some(first) = self.groups.first() else { return 0.0 };
+        let size =
+            |leaf| self.file.columns.chunk(first.candidate.group, leaf).uncompressed_size as f64;
+        self.file.plan.slots[slot].leaves().map(size).sum::<f64>() / first.rows() as f64
+    }
+
+    /// Drops the row groups in which all pages refer to a dictionary that has no match, without
+    /// reading those pages.
+    async fn prune_by_dictionary(&mut self, condition: &Condition) -> Result<()> {
+        let (file, slot) = (Arc::clone(&self.file), condition.slots[0]);
+        let leaf = file.plan.slots[slot].slot.first_leaf;
+        for group in &mut self.groups {
+            let (position, is_dense) =
+                (group.candidate.group, group.candidate.rows.count() * 8 >= group.rows());
+            let chunk = file.columns.chunk(position, leaf);
+            if file.columns.byte_count(position, leaf)
+                < DICTIONARY_FIRST_BYTES[usize::from(!file.is_local())]
+                || chunk
+                    .data_pages()
+                    .is_none_or(|pages| Some(pages) != chunk.dictionary_encoded_pages())
+                || !(is_dense && file.scan.options.pruning)
+            {
+                continue;
+            }
+            group.open(slot);
+            let Some(decoder) = &mut group.decoders[slot] else { continue };
+            if let Some(range) = decoder.missing_dictionary() {
+                let bytes = file.fetch(vec![range]).await?;
+                decoder
+                    .supply(&group.selection, &bytes)
+                    .map_err(|cause| file.damaged(leaf, cause))?;
+            }
+            let _timer = file.metrics.compute.timer();
+            let ruled_out = decoder
+                .dictionary_rules_out(condition, group.verdicts.entry(condition.id).or_default());
+            if ruled_out.map_err(|cause| file.damaged(leaf, cause))? {
+                group.selection.remove(group.selection.window());
+                group.candidate.rows = Default::default();
+                file.metrics.pruned_by_dictionary.add(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fetches all of a remote filter's slots at once, and the others too if they are small.
+    async fn prefetch_for(&mut self, stages: &[Stage<'_>]) -> Result<()> {
+        let file = Arc::clone(&self.file);
+        if file.is_local() {
+            return Ok(());
+        }
+        let mut slots: Vec<_> =
+            stages.iter().flat_map(|(conjunct, _)| conjunct.slots.clone()).collect();
+        let mut fallbacks: Vec<_> =
+            slots.iter().flat_map(|slot| &file.plan.slots[*slot].fallback).collect();
+        let others = || (0..file.plan.output_slots).filter(|slot| !slots.contains(slot));
+        if file.scan.settings.row_filter != RowFilterMode::Always
+            && self.stored_size(others()) < MIN_REMOTE_BYTES
+        {
+            slots.extend(others().collect::<Vec<_>>());
+            fallbacks.extend(&file.plan.output_fallback);
+        }
+        self.prefetch(&slots, &fallbacks).await
+    }
+
+    async fn apply(&mut self, (conjunct, test): &Stage<'_>) -> Result<(), Failure> {
+        let (file, tested) = (Arc::clone(&self.file), self.selected_rows());
+        if tested == 0 {
+            return Ok(());
+        }
+        self.supply(&conjunct.slots).await?;
+        let mut fallbacks = HashMap::new();
+        for &slot in &conjunct.slots {
+            if let Some(columns) = &file.plan.slots[slot].fallback {
+                fallbacks.insert(slot, self.open_fallback(columns).await?);
+            }
+        }
+        let (_timer, started) = (file.metrics.compute.timer(), Instant::now());
+        match test.as_ref() {
+            Test::Rows(condition) if !fallbacks.is_empty() => {
+                self.test_with_fallbacks(condition, fallbacks)?
+            }
+            test => {
+                for GroupReader { selection, decoders, verdicts, .. } in self.live() {
+                    Tester { file: &file, decoders, verdicts }.run(test, selection)?;
+                }
+            }
+        }
+        let spanned = self.groups.iter().map(|group| group.selection.window().len()).sum();
+        conjunct.record(spanned, tested, self.selected_rows(), started.elapsed());
+        Ok(())
+    }
+
+    /// The parquet crate's batches run across row groups, so the other slots follow those.
+    fn test_with_fallbacks(
+        &mut self,
+        condition: &Condition,
+        mut fallbacks: HashMap<usize, FallbackBatches>,
+    ) -> Result<(), Failure> {
+        let (file, mut position, mut left) =
+            (Arc::clone(&self.file), Position::default(), self.selected_rows());
+        file.metrics.tested_by_value.add(left);
+        while left > 0 {
+            let rows = left.min(file.scan.batch_size);
+            let pieces = position.take(&self.groups, rows);
+            let mut slots = Vec::with_capacity(condition.slots.len());
+            for slot in &condition.slots {
+                slots.push(match fallbacks.get_mut(slot) {
+                    Some(batches) => batches.next(&file, rows)?.remove(0),
+                    None => concatenated(&file, &mut self.groups, &pieces, *slot)?,
+                });
+            }
+            let (mask, mut done) =
+                (condition.evaluate(slots, rows).map_err(Failure::Condition)?, 0);
+            for piece in &pieces {
+                let rows = piece.rows();
+                self.groups[piece.group].selection.retain(&rows, &mask.slice(done, rows.len()));
+                done += rows.len();
+            }
+            left -= rows;
+        }
+        Ok(())
+    }
+}
+
+/// Runs tests on one row group, whose slots all have decoders.
+struct Tester<'a> {
+    file: &'a OpenFile,
+    decoders: &'a mut [Option<Box<ChunkDecoder>>],
+    verdicts: &'a mut HashMap<u64, Verdicts>,
+}
+
+impl Tester<'_> {
+    fn run(&mut self, test: &Test, selection: &mut Selection) -> Result<(), Failure> {
+        match test {
+            _ if selection.span().is_empty() => {}
+            Test::Constant(condition) => {
+                if !condition.evaluate(Vec::new(), 1).map_err(Failure::Condition)?.value(0) {
+                    selection.remove(selection.window());
+                }
+            }
+            Test::Leaf(condition) => {
+                let (slot, verdicts) =
+                    (condition.slots[0], self.verdicts.entry(condition.id).or_default());
+                match opened(self.decoders, slot)?.filter(selection, condition, verdicts) {
+                    Ok(()) => {}
+                    Err(FilterError::Predicate(error)) => return Err(Failure::Condition(error)),
+                    Err(FilterError::Page(cause)) => {
+                        return Err(self.file.damaged_slot(slot, cause).into());
+                    }
+                }
+            }
+            Test::Rows(condition) => self.test_rows(condition, selection)?,
+            Test::All(parts) => parts.iter().try_for_each(|part| self.run(part, selection))?,
+            Test::Any(parts) => {
+                let mut failing = selection.clone();
+                for part in parts {
+                    let mut passing = failing.clone();
+                    self.run(part, &mut passing)?;
+                    failing.subtract(&passing);
+                }
+                selection.subtract(&failing);
+            }
+        }
+        Ok(())
+    }
+
+    fn test_rows(
+        &mut self,
+        condition: &Condition,
+        selection: &mut Selection,
+    ) -> Result<(), Failure> {
+        let (mut rest, positions) = (selection.window(), &mut Vec::new());
+        loop {
+            let rows = selection.next_rows(&mut rest, self.file.scan.batch_size, positions);
+            if rows.is_empty() {
+                return Ok(());
+            }
+            let read = |slot: &usize| -> Result<ArrayRef> {
+                opened(self.decoders, *slot)?
+                    .read_briefly(&rows)
+                    .map_err(|cause| self.file.damaged_slot(*slot, cause))
+            };
+            let slots = condition.slots.iter().map(read).collect::<Result<_>>()?;
+            self.file.metrics.tested_by_value.add(rows.len());
+            selection
+                .retain(&rows, &condition.evaluate(slots, rows.len()).map_err(Failure::Condition)?);
+        }
+    }
+}
+
+fn opened(decoders: &mut [Option<Box<ChunkDecoder>>], slot: usize) -> Result<&mut ChunkDecoder> {
+    decoders[slot]
+        .as_deref_mut()
+        .ok_or_else(|| internal_datafusion_err!("slot {slot} was not opened"))
+}
