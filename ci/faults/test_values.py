@@ -132,7 +132,7 @@ def test_extremes_through_casts_that_change_the_order(sql, write):
 
 
 def test_copy_records_the_leaf_that_it_sorted_by(sql):
-    rows = "SELECT named_struct('a', -value, 'b', -value) AS s, value AS k FROM range(10) ORDER BY k"
+    rows = "SELECT named_struct('a', value % 3, 'b', value % 4) AS s, value AS k FROM range(10) ORDER BY k"
     assert sql(f"COPY ({rows}) TO 'out.parquet'") == [[10]]
     group = pq.read_metadata("out.parquet").row_group(0)
     assert [group.column(key.column_index).path_in_schema for key in group.sorting_columns] == ["k"]

@@ -1,4 +1,4 @@
-//! The trie of the columns and struct fields that a scan touches.
+//! The trie of the columns and nested fields that a scan touches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, IsNotNullExpr, IsNullExpr};
 
 use crate::adapter::Convert;
-use crate::leaves::leaf_count;
+use crate::leaves::{item_of, leaf_count, map_halves, with_item, with_type};
 use crate::path::ColumnPath;
 
 /// The columns and struct fields that a scan touches, with shared prefixes held once.
@@ -19,7 +19,9 @@ use crate::path::ColumnPath;
 ///                                                    └─ ts
 /// ```
 ///
-/// The tree holds names only, so one tree serves files whose schemas differ.
+/// The tree holds names only, so one tree serves files whose schemas differ. A path passes
+/// through lists: `events.code` is the field `code` of every item. In a map, one name stands for
+/// the key, so `spans.any.code` is the field `code` of every value.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct AccessTree {
     whole: bool,
@@ -97,7 +99,7 @@ impl AccessTree {
 
     /// Finds the selected leaves in one walk over `fields`.
     ///
-    /// Lists, maps and extension types are kept whole. Names that `fields` lacks select
+    /// A map's keys and extension types are kept whole. Names that `fields` lacks select
     /// nothing, but a struct on the way to one keeps a leaf, which carries its validity.
     pub fn resolve(&self, fields: &Fields) -> ResolvedAccess {
         let mut walk = Walk::default();
@@ -105,7 +107,47 @@ impl AccessTree {
         ResolvedAccess { leaves: walk.leaves, fields }
     }
 
-    /// The node at `segments`, or `None` if a node above it is already whole.
+    /// Selects, below the names in `segments`, what `below` selects.
+    #[doc(hidden)]
+    pub fn graft(&mut self, segments: &[String], below: &Self) {
+        match self.node(segments) {
+            Some(node) if below.whole => *node = Self::everything(),
+            Some(node) => below
+                .children
+                .iter()
+                .for_each(|(name, child)| node.graft(std::slice::from_ref(name), child)),
+            None => {}
+        }
+    }
+
+    /// What is left of `field` if this tree starts inside it. A cast cannot narrow a map, so maps
+    /// stay whole if the result is `for_cast`.
+    #[doc(hidden)]
+    pub fn narrow(&self, field: &FieldRef, for_cast: bool) -> FieldRef {
+        Walk { keeps_maps: for_cast, ..Walk::default() }.field(self, field)
+    }
+
+    /// The tree that selects, from inside a value, the fields that `shape` has.
+    #[doc(hidden)]
+    pub fn of_shape(shape: &DataType) -> Self {
+        let mut tree = Self::default();
+        match (shape, map_halves(shape), item_of(shape)) {
+            (DataType::Struct(fields), ..) => {
+                tree.children = fields
+                    .iter()
+                    .map(|it| (it.name().clone(), Self::of_shape(it.data_type())))
+                    .collect();
+            }
+            (_, Some([_, value]), _) => {
+                tree.graft(&[String::new()], &Self::of_shape(value.data_type()))
+            }
+            (.., Some(item)) => return Self::of_shape(item.data_type()),
+            _ => tree.whole = true,
+        }
+        tree
+    }
+
+    /// The node at `segments`, or `None` if it or a node above it is already whole.
     fn node(&mut self, segments: &[String]) -> Option<&mut Self> {
         let mut node = self;
         for name in segments {
@@ -114,7 +156,7 @@ impl AccessTree {
             }
             node = node.children.entry(name.clone()).or_default();
         }
-        Some(node)
+        (!node.whole).then_some(node)
     }
 
     fn select_shape(&mut self, shape: &DataType) {
@@ -155,6 +197,7 @@ fn null_tested_path(expr: &dyn PhysicalExpr) -> Option<ColumnPath> {
 
 #[derive(Default)]
 struct Walk {
+    keeps_maps: bool,
     next_leaf: usize,
     leaves: Vec<usize>,
 }
@@ -172,27 +215,52 @@ impl Walk {
     }
 
     fn field(&mut self, node: &AccessTree, field: &FieldRef) -> FieldRef {
-        let first_leaf = self.next_leaf;
-        let children = match field.data_type() {
-            DataType::Struct(children) if !node.whole && field.extension_type_name().is_none() => {
-                children
+        let data_type = field.data_type();
+        let narrowed = match (data_type, item_of(data_type)) {
+            _ if node.whole || field.extension_type_name().is_some() => return self.whole(field),
+            (DataType::Struct(children), _) => {
+                DataType::Struct(self.some_children(node, children).into())
             }
-            whole => {
-                self.next_leaf += leaf_count(whole);
-                self.leaves.extend(first_leaf..self.next_leaf);
-                return Arc::clone(field);
-            }
+            (DataType::Map(..), Some(entries)) => match map_halves(data_type) {
+                Some([key, value]) if !self.keeps_maps => {
+                    let mut in_values = AccessTree::default();
+                    node.children.values().for_each(|below_key| in_values.graft(&[], below_key));
+                    let pair =
+                        DataType::Struct([self.whole(key), self.field(&in_values, value)].into());
+                    with_item(data_type, with_type(entries, pair))
+                }
+                _ => return self.whole(field),
+            },
+            (_, Some(item)) => with_item(data_type, self.field(node, item)),
+            (_, None) => return self.whole(field),
         };
-        let mut kept = self.children(node, children);
-        if kept.is_empty() {
-            let flat = children.iter().find(|child| !child.data_type().is_nested());
-            let witness = flat.or(children.first()).map(|child| child.name().clone());
-            let children_of_stand_in = witness.map(|name| (name, AccessTree::default()));
-            let stand_in =
-                AccessTree { whole: false, children: children_of_stand_in.into_iter().collect() };
+        with_type(field, narrowed)
+    }
+
+    fn whole(&mut self, field: &FieldRef) -> FieldRef {
+        let first_leaf = self.next_leaf;
+        self.next_leaf += leaf_count(field.data_type());
+        self.leaves.extend(first_leaf..self.next_leaf);
+        Arc::clone(field)
+    }
+
+    /// The selected `children` of a struct, or else the one that is likely to be the cheapest.
+    fn some_children(&mut self, node: &AccessTree, children: &Fields) -> Vec<FieldRef> {
+        let first_leaf = self.next_leaf;
+        let kept = self.children(node, children);
+        let cost = |child: &&FieldRef| match child.data_type() {
+            DataType::Boolean => 0,
+            other if other.is_nested() => usize::MAX,
+            other => other.primitive_width().unwrap_or(64),
+        };
+        if kept.is_empty()
+            && let Some(witness) = children.iter().min_by_key(cost)
+        {
+            let mut stand_in = AccessTree::default();
+            stand_in.node(std::slice::from_ref(witness.name()));
             self.next_leaf = first_leaf;
-            kept = self.children(&stand_in, children);
+            return self.children(&stand_in, children);
         }
-        Arc::new(field.as_ref().clone().with_data_type(DataType::Struct(kept.into())))
+        kept
     }
 }

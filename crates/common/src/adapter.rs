@@ -9,6 +9,8 @@ mod arrays;
 mod convert;
 mod error;
 mod letter_case;
+mod mapping;
+mod retyping;
 
 use std::sync::Arc;
 
@@ -27,6 +29,8 @@ use datafusion::physical_expr_adapter::{
 pub(crate) use self::convert::Convert;
 pub use self::error::UnreadableColumn;
 pub use self::letter_case::{case_twins, differs_only_in_case};
+pub use self::mapping::{Child, Conform, FieldMapping};
+pub use self::retyping::{Retyping, Step, Stepped};
 use crate::casts::{always_fits, is_widening};
 use crate::leaves::item_of;
 use crate::path::ColumnPath;

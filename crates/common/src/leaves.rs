@@ -30,6 +30,42 @@ pub fn with_item(data_type: &DataType, item: FieldRef) -> DataType {
     }
 }
 
+/// The key and the value of a map.
+pub fn map_halves(data_type: &DataType) -> Option<[&FieldRef; 2]> {
+    match (data_type, item_of(data_type)?.data_type()) {
+        (Map(..), Struct(pair)) if pair.len() == 2 => Some([&pair[0], &pair[1]]),
+        _ => None,
+    }
+}
+
+/// `field`, with another type.
+pub fn with_type(field: &FieldRef, data_type: DataType) -> FieldRef {
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+/// Whether `data_type` is or holds a list or a map.
+pub fn has_items(data_type: &DataType) -> bool {
+    match data_type {
+        Struct(fields) => fields.iter().any(|field| has_items(field.data_type())),
+        other => item_of(other).is_some(),
+    }
+}
+
+/// The position, among the leaves of `data_type`, of the leaf that `names` reach through structs.
+pub fn leaf_position<'a>(
+    mut data_type: &DataType,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Option<usize> {
+    let mut leaf = 0;
+    for name in names {
+        let Struct(fields) = data_type else { return None };
+        let (position, field) = fields.find(name)?;
+        leaf += fields[..position].iter().map(|it| leaf_count(it.data_type())).sum::<usize>();
+        data_type = field.data_type();
+    }
+    (!data_type.is_nested()).then_some(leaf)
+}
+
 /// The number of Parquet leaves that store a value of `data_type`.
 pub fn leaf_count(data_type: &DataType) -> usize {
     match data_type {

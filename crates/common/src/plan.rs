@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -43,20 +44,46 @@ pub struct Origin<'a> {
 
 /// Follows `expr`, written over the output of `plan`, through operators that work row by row.
 pub fn origin<'a>(
-    mut plan: &'a Arc<dyn ExecutionPlan>,
+    plan: &'a Arc<dyn ExecutionPlan>,
     expr: &Arc<dyn PhysicalExpr>,
 ) -> Option<Origin<'a>> {
-    let mut expr = Arc::clone(expr);
-    let mut filtered = false;
+    let (node, mut expr, is_under_filter) = follow(plan, expr)?;
+    let scan = file_scan(node.as_ref())?;
+    if let Some(projection) = scan.file_source.projection() {
+        expr = unproject(expr, projection)?;
+    }
+    let filtered =
+        is_under_filter || scan.file_source.filter().is_some_and(|filter| !only_dynamic(&filter));
+    Some(Origin { node, scan, expr, filtered, is_under_filter })
+}
+
+/// `plan`, with `new` in the place of its node `old`.
+pub fn with_node(
+    plan: &Arc<dyn ExecutionPlan>,
+    old: &Arc<dyn ExecutionPlan>,
+    new: &Arc<dyn ExecutionPlan>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let swap = |it| {
+        Ok(if Arc::ptr_eq(&it, old) {
+            Transformed::yes(Arc::clone(new))
+        } else {
+            Transformed::no(it)
+        })
+    };
+    Ok(Arc::clone(plan).transform_up(swap)?.data)
+}
+
+/// A node, an expression over its output, and whether rows are dropped above it.
+type Followed<'a> = (&'a Arc<dyn ExecutionPlan>, Arc<dyn PhysicalExpr>, bool);
+
+/// Follows `expr` down to the first operator that does not work row by row.
+pub fn follow<'a>(
+    mut plan: &'a Arc<dyn ExecutionPlan>,
+    expr: &Arc<dyn PhysicalExpr>,
+) -> Option<Followed<'a>> {
+    let (mut expr, mut filtered) = (Arc::clone(expr), false);
     while plan.fetch().is_none() {
-        if let Some(scan) = file_scan(plan.as_ref()) {
-            if let Some(projection) = scan.file_source.projection() {
-                expr = unproject(expr, projection)?;
-            }
-            let is_under_filter = filtered;
-            filtered |= scan.file_source.filter().is_some_and(|filter| !only_dynamic(&filter));
-            return Some(Origin { node: plan, scan, expr, filtered, is_under_filter });
-        } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             expr = unproject(expr, projection.projection_expr())?;
         } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             filtered = true;
@@ -68,7 +95,7 @@ pub fn origin<'a>(
             || plan.is::<CoalescePartitionsExec>()
             || plan.is::<CooperativeExec>())
         {
-            return None;
+            return Some((plan, expr, filtered));
         }
         plan = plan.children().first()?;
     }

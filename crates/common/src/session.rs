@@ -1,18 +1,42 @@
 //! Registration that stays harmless when it is repeated.
 
+use std::any::{Any, TypeId};
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::catalog::{TableFunction, TableFunctionImpl};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionConfig;
+use parking_lot::Mutex;
 
 use crate::options::FastscanOptions;
 
 /// Among a session's extensions, this says that our own opener reads its Parquet scans.
 #[derive(Debug, Default)]
 pub struct HasScanEngine;
+
+/// Among a session's extensions: the types of our table providers, all of which scan Parquet.
+#[derive(Debug, Default)]
+pub struct ParquetProviders(Mutex<HashSet<TypeId>>);
+
+impl ParquetProviders {
+    /// Adds the provider `T`.
+    pub fn add<T: TableProvider>(&self) {
+        self.0.lock().insert(TypeId::of::<T>());
+    }
+
+    /// Whether `provider` is one of them, or is a listing table of Parquet files.
+    pub fn contains(&self, provider: &dyn TableProvider) -> bool {
+        match provider.downcast_ref::<ListingTable>() {
+            Some(listing) => listing.options().format.get_ext() == "parquet",
+            None => self.0.lock().contains(&(provider as &dyn Any).type_id()),
+        }
+    }
+}
 
 /// The builder's configuration, with the `fastscan.*` settings in it.
 pub fn config(builder: &mut SessionStateBuilder) -> &mut SessionConfig {

@@ -206,7 +206,12 @@ impl Footer {
             return Ok(None);
         };
         let bytes = self.footer_bytes(&[range]).await?;
-        skim::key_values(&bytes[0]).map(Some).map_err(|cause| self.corrupt(cause))
+        let pairs = Some(skim::key_values(&bytes[0]).map_err(|cause| self.corrupt(cause))?);
+        Ok(if self.layout().is_hint_mended {
+            self.layout().narrow_key_values(pairs)
+        } else {
+            pairs
+        })
     }
 
     /// The metadata bytes of the sorted `leaves` in each row group in turn.

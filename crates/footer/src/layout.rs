@@ -12,15 +12,16 @@ use datafusion::arrow::ipc::root_as_message;
 use datafusion::parquet::arrow::{
     ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema,
 };
-use datafusion::parquet::basic::ColumnOrder;
+use datafusion::parquet::basic::{ColumnOrder, Repetition};
 use datafusion::parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use datafusion::parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type, TypePtr};
-use datafusion_fastscan_common::leaves::{leaf_count, leaf_types};
+use datafusion_fastscan_common::leaves::{leaf_count, leaf_position, leaf_types};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_parquet::format::skim::{Skim, column_order_ids};
 use datafusion_fastscan_parquet::format::splice::decode_schema;
 use datafusion_fastscan_parquet::{Malformed, Parsed, guarded};
 
+use crate::field_ids::with_field_ids;
 use crate::identity::HASHER;
 use crate::trust::{LeafTrust, Provenance, WriterFaults};
 
@@ -93,6 +94,8 @@ pub struct Layout {
     column_orders: Option<Vec<ColumnOrder>>,
     /// `ARROW:schema` for these leaves, if the files have one.
     hint: Option<KeyValue>,
+    /// Whether that has field IDs which the one in the files lacks.
+    pub(crate) is_hint_mended: bool,
     parquet_size: usize,
 }
 
@@ -100,8 +103,15 @@ impl Layout {
     pub(crate) fn decode(key: &LayoutKey) -> Parsed<Self> {
         let decoded = decode_schema(&key.schema, key.column_orders.as_deref())?;
         let parquet = decoded.file_metadata().schema_descr_ptr();
-        let hint = key.hint.as_ref().map(|hint| encode_hint(&hint.fields));
-        let arrow = to_arrow(&parquet, hint.as_ref())?;
+        let mut hint = key.hint.as_ref().map(|hint| encode_hint(&hint.fields));
+        let (mut arrow, mut is_hint_mended) = (to_arrow(&parquet, hint.as_ref())?, false);
+        if hint.is_some()
+            && parquet.root_schema().get_fields().iter().any(|it| it.get_basic_info().has_id())
+        {
+            let fields = with_field_ids(arrow.fields(), to_arrow(&parquet, None)?.fields());
+            is_hint_mended = fields != *arrow.fields();
+            (hint, arrow) = (Some(encode_hint(&fields)), Arc::new(Schema::new(fields)));
+        }
 
         let leaf_types = leaf_types(arrow.fields());
         if leaf_types.len() != parquet.num_columns() {
@@ -119,6 +129,7 @@ impl Layout {
             trust: trust.collect(),
             column_orders: decoded.file_metadata().column_orders().cloned(),
             hint,
+            is_hint_mended,
             parquet_size: schema_size(&parquet),
             parquet,
             arrow,
@@ -134,6 +145,16 @@ impl Layout {
             && let Some(field) = fields.iter().min_by_key(|field| leaf_count(field.data_type()))
         {
             resolved = AccessTree::from_iter([ColumnPath::new(field.name())]).resolve(fields);
+        }
+        let is_repeated = |leaf: &usize| self.parquet.columns()[*leaf].max_rep_level() > 0;
+        if resolved.leaves.iter().any(is_repeated) {
+            let (mut access, mut next_leaf) = (access.clone(), 0);
+            for column in self.parquet.root_schema().get_fields() {
+                if loses_two_level_struct(column, &mut next_leaf, &resolved.leaves) {
+                    access.insert(&ColumnPath::new(column.name()));
+                    resolved = access.resolve(fields);
+                }
+            }
         }
         (resolved.leaves, resolved.fields)
     }
@@ -153,6 +174,7 @@ impl Layout {
             trust: leaves.iter().map(|leaf| self.trust[*leaf].clone()).collect(),
             column_orders: self.column_orders.as_ref().map(pick_orders),
             hint,
+            is_hint_mended: self.is_hint_mended,
             parquet_size: schema_size(&parquet),
             parquet,
         }
@@ -175,17 +197,7 @@ impl Layout {
 
     /// The leaf that stores `path`, unless the path is missing or has nested values.
     pub fn leaf_of(&self, path: &ColumnPath) -> Option<usize> {
-        let root = DataType::Struct(self.arrow.fields().clone());
-        let (mut data_type, mut leaf) = (&root, 0);
-        for name in path.segments() {
-            let DataType::Struct(fields) = data_type else {
-                return None;
-            };
-            let (position, field) = fields.find(name)?;
-            leaf += fields[..position].iter().map(|f| leaf_count(f.data_type())).sum::<usize>();
-            data_type = field.data_type();
-        }
-        (!data_type.is_nested()).then_some(leaf)
+        leaf_position(&DataType::Struct(self.arrow.fields().clone()), path.segments())
     }
 
     /// The type of a leaf's values and bounds.
@@ -248,6 +260,22 @@ fn encode_hint(fields: &Fields) -> KeyValue {
 fn to_arrow(parquet: &SchemaDescriptor, hint: Option<&KeyValue>) -> Parsed<SchemaRef> {
     let pairs = hint.map(|hint| vec![hint.clone()]);
     guarded(|| parquet_to_arrow_schema(parquet, pairs.as_ref())).map(Arc::new)
+}
+
+/// Whether keeping only the sorted `leaves` would leave one field of several in the repeated group
+/// of an old two-level list. Readers would then take that field for the item itself.
+fn loses_two_level_struct(node: &Type, next_leaf: &mut usize, leaves: &[usize]) -> bool {
+    let Type::GroupType { basic_info, fields } = node else {
+        *next_leaf += 1;
+        return false;
+    };
+    let (mut is_lost, mut kept) = (false, 0);
+    for field in fields {
+        let first = leaves.partition_point(|leaf| leaf < next_leaf);
+        is_lost |= loses_two_level_struct(field, next_leaf, leaves);
+        kept += usize::from(leaves.get(first).is_some_and(|leaf| leaf < next_leaf));
+    }
+    is_lost || (basic_info.repetition() == Repetition::REPEATED && fields.len() > 1 && kept == 1)
 }
 
 /// `node` with only the sorted `leaves`, or `None` if it has none of them.

@@ -27,6 +27,7 @@ mod damage;
 mod distrust;
 mod error;
 mod factory;
+mod field_ids;
 mod file_format;
 mod footer;
 mod foreign;

@@ -107,16 +107,14 @@ impl LeafTrust {
 
     /// What `claims` prove about `rows` rows.
     pub fn summarise(&self, claims: &RawStatistics<'_>, rows: u64) -> Summary {
-        // Under a list, counts are of items, and an empty list counts as a NULL.
-        if self.repeated {
-            return Summary::default();
-        }
         if rows == 0 || self.data_type == DataType::Null {
             return Summary::of_nulls(rows);
         }
         let has_bounds = claims.min.is_some() || claims.max.is_some();
         let null_count = match claims.null_count.map(u64::try_from) {
             _ if self.required => Some(0),
+            // Under a list, counts are of items, and an empty list counts as a NULL.
+            _ if self.repeated => None,
             Some(Ok(count)) if count == rows && !has_bounds => return Summary::of_nulls(rows),
             Some(Ok(count)) if count < rows => Some(count),
             // The counts contradict the rows or the bounds, so neither is believed.

@@ -11,10 +11,10 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion_fastscan_common::AccessTree;
-use datafusion_fastscan_scan::adapter::{Slots, extractor, schema_of};
+use datafusion_fastscan_scan::adapter::{PushdownAdapter, Slots, extractor, schema_of};
 use datafusion_fastscan_scan::internal::evaluate_mask;
 
-use crate::slots::flatten;
+use crate::slots::{LeafAdapter, flatten};
 
 /// The part of one file that an [`AccessTree`] selects.
 #[derive(Debug, Clone, PartialEq)]
@@ -54,11 +54,10 @@ fn stage(
     conjunct: &Arc<dyn PhysicalExpr>,
     metadata: &ArrowReaderMetadata,
 ) -> Result<Box<dyn ArrowPredicate>> {
-    let mut access = AccessTree::default();
-    access.insert_expr(conjunct);
+    let access = LeafAdapter.access(std::slice::from_ref(conjunct), metadata.schema().fields());
     let projection = LeafProjection::new(&access, metadata);
     let mut slots = Slots::new(projection.schema.fields());
-    let expr = flatten(Arc::clone(conjunct), &mut slots)?;
+    let expr = flatten(Arc::clone(conjunct), &mut slots, &|_, _| false)?;
     let slots = slots.into_slots();
     let schema = schema_of(&slots);
     if !matches!(expr.data_type(&schema)?, DataType::Boolean | DataType::Null) {

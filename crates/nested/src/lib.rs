@@ -1,4 +1,4 @@
-//! Makes struct fields as fast as flat columns in DataFusion's Parquet scans.
+//! Makes struct fields, list items and map values as fast as flat columns in DataFusion's Parquet scans.
 //!
 //! ```text
 //! filter + projection ──▶ AccessTree ──▶ narrowed footer, leaf mask, pruned schema, slots
@@ -19,9 +19,14 @@
 //! Code that uses the parquet crate directly gets the same parts from [`LeafProjection`] and
 //! [`row_filter`].
 
+mod chain;
 mod direct;
+mod functions;
+mod item_hints;
+mod narrow;
 mod rule;
 mod slots;
+mod uses;
 mod views;
 
 use std::sync::Arc;
@@ -46,7 +51,9 @@ pub trait NestedExt {
 impl NestedExt for SessionStateBuilder {
     fn with_fastscan_nested(self) -> Self {
         let mut builder = with_adapter(self, Arc::new(slots::LeafAdapter));
-        session::put_physical_rule(&mut builder, Arc::new(rule::GroupByViews));
+        session::put_physical_rule(&mut builder, Arc::new(rule::NestedRule));
+        let providers = session::shared(&mut builder);
+        session::put_logical_rule(&mut builder, Arc::new(narrow::NarrowLists(providers)));
         builder
     }
 }

@@ -1,4 +1,4 @@
-//! The physical rule that lets aggregates group by struct leaves as cheaply as by columns.
+//! The physical rule that passes what the operators above a scan can tell it about nested values.
 
 use std::sync::Arc;
 
@@ -9,23 +9,27 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_fastscan_common::FastscanOptions;
 
+use crate::item_hints::with_item_hints;
 use crate::views::group_by_views;
 
 #[derive(Debug)]
-pub(crate) struct GroupByViews;
+pub(crate) struct NestedRule;
 
-impl PhysicalOptimizerRule for GroupByViews {
+impl PhysicalOptimizerRule for NestedRule {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if !FastscanOptions::of(config).enabled || !config.execution.parquet.schema_force_view_types
-        {
+        if !FastscanOptions::of(config).enabled {
             return Ok(plan);
         }
+        let uses_views = config.execution.parquet.schema_force_view_types;
         let rewritten = plan.transform_down(|plan| {
-            Ok(group_by_views(plan.as_ref()).map_or(Transformed::no(plan), Transformed::yes))
+            let by_views = if uses_views { group_by_views(plan.as_ref()) } else { None };
+            Ok(by_views
+                .or_else(|| with_item_hints(&plan))
+                .map_or(Transformed::no(plan), Transformed::yes))
         });
         Ok(rewritten?.data)
     }

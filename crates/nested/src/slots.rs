@@ -1,7 +1,10 @@
-//! The pushdown adapter: each struct field that expressions read becomes a slot of its own.
+//! The pushdown adapter: each nested value that expressions read becomes a slot of its own.
 //!
 //! The fields that a filter reads can then be decoded apart from those of the output, and as fast
 //! as top-level columns. A slot is also NULL wherever a parent is, which `get_field` overlooks.
+//!
+//! One item of a list or one value of a map is a slot too, if our decoder can read it. Otherwise
+//! the list or map is, with only the fields that are needed, and DataFusion's functions run on it.
 
 use std::sync::Arc;
 
@@ -9,9 +12,11 @@ use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
-use datafusion_fastscan_scan::adapter::{Pushdown, PushdownAdapter, Slots};
+use datafusion_fastscan_scan::adapter::{Pushdown, PushdownAdapter, ReadsItems, Slots};
 
+use crate::uses::Use;
 use crate::views::decode_as_views;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -20,40 +25,50 @@ type Expr = Arc<dyn PhysicalExpr>;
 pub(crate) struct LeafAdapter;
 
 impl PushdownAdapter for LeafAdapter {
-    fn access(&self, exprs: &[Expr]) -> AccessTree {
-        let mut access = AccessTree::default();
-        exprs.iter().for_each(|expr| access.insert_expr(expr));
+    fn access(&self, exprs: &[Expr], fields: &Fields) -> AccessTree {
+        let (mut access, mut file) = (AccessTree::default(), Slots::new(fields));
+        let mut pending: Vec<_> = exprs.iter().collect();
+        while let Some(expr) = pending.pop() {
+            if let Some(column) = expr.downcast_ref::<Column>() {
+                access.insert(&ColumnPath::new(column.name()));
+            } else if let Some(found) = Use::parse(expr, &mut file) {
+                found.select(&mut access);
+            } else {
+                pending.extend(expr.children());
+            }
+        }
         access
     }
 
-    fn push_down(&self, exprs: Vec<Expr>, fields: Fields) -> Result<Pushdown> {
+    fn push_down(
+        &self,
+        exprs: Vec<Expr>,
+        fields: Fields,
+        reads_items: ReadsItems<'_>,
+    ) -> Result<Pushdown> {
         let fields = decode_as_views(fields, exprs.iter());
         let mut slots = Slots::new(&fields);
-        let exprs =
-            exprs.into_iter().map(|expr| flatten(expr, &mut slots)).collect::<Result<_>>()?;
+        let exprs = exprs
+            .into_iter()
+            .map(|expr| flatten(expr, &mut slots, reads_items))
+            .collect::<Result<_>>()?;
         Ok(Pushdown { slots: slots.into_slots(), fields, exprs })
     }
 }
 
 /// `expr`, reading slots. Dynamic filters stay live: only their inputs are replaced.
-pub(crate) fn flatten(expr: Expr, slots: &mut Slots<'_>) -> Result<Expr> {
+pub(crate) fn flatten(
+    expr: Expr,
+    slots: &mut Slots<'_>,
+    reads_items: ReadsItems<'_>,
+) -> Result<Expr> {
     let flattened = expr.transform_down(|node| {
-        let Some(path) = ColumnPath::from_physical(node.as_ref()) else {
+        let replacement = if let Some(column) = node.downcast_ref::<Column>() {
+            slots.read(&ColumnPath::new(column.name()))?
+        } else if let Some(found) = Use::parse(&node, slots) {
+            found.read(slots, reads_items)?
+        } else {
             return Ok(Transformed::no(node));
-        };
-        // What is left of the path is keys into a map.
-        let keys_left = path.segments().len() - slots.depth(&path);
-        let children = node.children();
-        if keys_left > 0 && keys_left + 1 >= children.len() && !children.is_empty() {
-            return Ok(Transformed::no(node));
-        }
-        let slot = slots.read(&path)?;
-        let replacement = match keys_left {
-            0 => slot,
-            _ => {
-                let keys = children[children.len() - keys_left..].iter().copied().cloned();
-                Arc::clone(&node).with_new_children(std::iter::once(slot).chain(keys).collect())?
-            }
         };
         Ok(Transformed::new(replacement, true, TreeNodeRecursion::Jump))
     });
@@ -73,8 +88,8 @@ mod tests {
             Schema::new(vec![leaf("id"), Field::new_struct("s", vec![leaf("a"), leaf("b")], true)]);
         let exprs = ["s.b", "id", "s.b"]
             .map(|it| ColumnPath::parse(it).unwrap().to_physical(&schema).unwrap());
-        let fields = LeafAdapter.access(&exprs).resolve(schema.fields()).fields;
-        let pushed = LeafAdapter.push_down(exprs.into(), fields).unwrap();
+        let fields = LeafAdapter.access(&exprs, schema.fields()).resolve(schema.fields()).fields;
+        let pushed = LeafAdapter.push_down(exprs.into(), fields, &|_, _| true).unwrap();
         assert_eq!(
             Vec::from_iter(pushed.exprs.iter().map(Expr::to_string)),
             ["s.b@0", "id@1", "s.b@0"]

@@ -19,6 +19,9 @@ use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_scan::internal::ScanSource;
 
+use crate::chain::call;
+use crate::functions::Function;
+
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// If `plan` groups one of our scans by string leaves: a plan that gives the same by views.
@@ -48,7 +51,8 @@ pub(crate) fn group_by_views(plan: &dyn ExecutionPlan) -> Option<Arc<dyn Executi
         others.flat_map(|expr| collect_columns(&expr)).map(|c| c.index()).collect();
     let viewed = |key: &Expr| {
         let at = key.downcast_ref::<Column>()?.index();
-        let is_leaf = ColumnPath::from_physical(outputs.get(at)?.expr.as_ref())?.is_nested();
+        let is_leaf =
+            matches!(call(&outputs.get(at)?.expr)?, (Function::GetField | Function::Element, _));
         (is_leaf && *input.field(at).data_type() == DataType::Utf8 && !read.contains(&at))
             .then_some(at)
     };

@@ -14,6 +14,8 @@
 //! decompressed, and neither is one whose dictionary has no entry that passes. Pages without a
 //! dictionary are tested by their values.
 //!
+//! A [`RepeatedDecoder`] does the same for a list or a map, or for one item or key of it.
+//!
 //! The decoder reads nothing itself. Before each step the caller asks for the
 //! [missing](ChunkDecoder::missing) byte ranges and [supplies](ChunkDecoder::supply) them, until
 //! none are missing.
@@ -28,6 +30,8 @@ mod hybrid;
 mod kernels;
 mod page;
 mod page_table;
+mod ranked;
+mod repeated;
 mod selection;
 mod values;
 
@@ -35,4 +39,5 @@ pub use self::builder::can_decode;
 pub use self::chunk::{ChunkDecoder, PageCounts};
 pub use self::filter::{FilterError, Predicate, Verdicts};
 pub use self::page_table::PageIndex;
+pub use self::repeated::{ItemTest, Reading, RepeatedDecoder, RepeatedLeaf, can_decode_whole};
 pub use self::selection::{Rows, Selection};

@@ -3,15 +3,16 @@
 //! Each such value is a *slot*. An adapter rewrites a scan's expressions to read slots, and the
 //! scan decodes each slot on its own: those of the filter first, and the others for the rows that
 //! pass. With whole columns as slots, `s['a'] = 1` decodes all of `s`. The `nested` plug-in makes
-//! `s.a` a slot instead.
+//! `s.a` a slot instead, and so it does with `tags[1]` or `attributes['key']`.
 
 mod extract;
+mod slot;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, plan_datafusion_err};
 use datafusion::physical_expr::PhysicalExpr;
@@ -21,17 +22,26 @@ use datafusion_fastscan_common::leaves::leaf_count;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 
 pub use self::extract::Extractor;
+pub use self::slot::{Part, Slot};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// Turns expressions over a file's columns into expressions over slots.
 pub trait PushdownAdapter: fmt::Debug + Send + Sync {
-    /// What `exprs` need of a file. Only the metadata of those leaves is decoded.
-    fn access(&self, exprs: &[Expr]) -> AccessTree;
+    /// What `exprs` need of a file that has `fields`. Only the metadata of those leaves is decoded.
+    fn access(&self, exprs: &[Expr], fields: &Fields) -> AccessTree;
 
     /// Rewrites `exprs` for a file of which [`Self::access`] has left `fields`.
-    fn push_down(&self, exprs: Vec<Expr>, fields: Fields) -> Result<Pushdown>;
+    fn push_down(
+        &self,
+        exprs: Vec<Expr>,
+        fields: Fields,
+        reads_items: ReadsItems<'_>,
+    ) -> Result<Pushdown>;
 }
+
+/// Given a leaf and a type: may a [`Part`] of a list or map read the one as the other?
+pub type ReadsItems<'a> = &'a dyn Fn(usize, &DataType) -> bool;
 
 /// How to read some expressions from one schema.
 #[derive(Debug)]
@@ -44,23 +54,12 @@ pub struct Pushdown {
     pub exprs: Vec<Expr>,
 }
 
-/// A column, or a field reached from one through structs. It is NULL wherever a parent is.
-#[derive(Debug, Clone)]
-pub struct Slot {
-    /// Where it is in the file.
-    pub path: ColumnPath,
-    /// Its name and type.
-    pub field: FieldRef,
-    /// The position of its first leaf.
-    pub first_leaf: usize,
-}
-
 /// The adapter whose slots are top-level columns.
 #[derive(Debug)]
 pub(crate) struct WholeColumns;
 
 impl PushdownAdapter for WholeColumns {
-    fn access(&self, exprs: &[Expr]) -> AccessTree {
+    fn access(&self, exprs: &[Expr], _: &Fields) -> AccessTree {
         exprs
             .iter()
             .flat_map(collect_columns)
@@ -68,7 +67,7 @@ impl PushdownAdapter for WholeColumns {
             .collect()
     }
 
-    fn push_down(&self, exprs: Vec<Expr>, fields: Fields) -> Result<Pushdown> {
+    fn push_down(&self, exprs: Vec<Expr>, fields: Fields, _: ReadsItems<'_>) -> Result<Pushdown> {
         let mut slots = Slots::new(&fields);
         let mut to_slot = |node: Expr| match node.downcast_ref::<Column>() {
             Some(column) => Ok(Transformed::yes(slots.read(&ColumnPath::new(column.name()))?)),
@@ -139,9 +138,34 @@ impl<'a> Slots<'a> {
         Self { index: FieldIndex::new(fields), positions: HashMap::new(), slots: Vec::new() }
     }
 
-    /// How many of the names in `path` lead through structs. Any others are keys of a map.
-    pub fn depth(&mut self, path: &ColumnPath) -> usize {
-        self.index.descend(path).len()
+    /// The field at `path` and the position of its first leaf, if it is reached through structs.
+    pub fn find(&mut self, path: &ColumnPath) -> Option<(&'a FieldRef, usize)> {
+        self.index
+            .descend(path)
+            .get(path.segments().len() - 1)
+            .map(|step| (step.field, step.first_leaf))
+    }
+
+    /// The column that reads `part` of the list or map at `path` as `field`, from `first_leaf`.
+    pub fn read_part(
+        &mut self,
+        path: &ColumnPath,
+        part: Part,
+        first_leaf: usize,
+        field: Field,
+    ) -> Expr {
+        let is_same = |it: &Slot| {
+            it.first_leaf == first_leaf
+                && it.part.as_ref() == Some(&part)
+                && it.field.data_type() == field.data_type()
+        };
+        let position = self.slots.iter().position(is_same).unwrap_or(self.slots.len());
+        if position == self.slots.len() {
+            let field =
+                Arc::new(field.with_name(format!("{path}[{position}]")).with_nullable(true));
+            self.slots.push(Slot { path: path.clone(), field, first_leaf, part: Some(part) });
+        }
+        Arc::new(Column::new(self.slots[position].field.name(), position))
     }
 
     /// The column that reads the part of `path` which leads through structs.
@@ -160,6 +184,7 @@ impl<'a> Slots<'a> {
                 path: path.clone(),
                 field: Arc::new(field),
                 first_leaf: last.first_leaf,
+                part: None,
             });
             self.slots.len() - 1
         });
@@ -187,8 +212,6 @@ pub fn schema_of<'a>(slots: impl IntoIterator<Item = &'a Slot>) -> SchemaRef {
 
 #[cfg(test)]
 mod tests {
-    use datafusion::arrow::datatypes::Field;
-
     use super::*;
 
     #[test]

@@ -78,12 +78,18 @@ impl OpenFile {
 
     /// The error for damage in the pages of `slot`.
     pub fn damaged_slot(&self, slot: usize, cause: Malformed) -> DataFusionError {
-        self.damaged(self.plan.slots[slot].slot.first_leaf, cause)
+        match &self.plan.slots[slot].slot {
+            slot if slot.leaves().count() > 1 => self.damaged_column(&slot.path, cause),
+            slot => self.damaged(slot.first_leaf, cause),
+        }
     }
 
     /// The error for damage in the pages of `leaf`.
     pub fn damaged(&self, leaf: usize, cause: Malformed) -> DataFusionError {
-        let column = self.plan.layout.parquet().columns()[leaf].path().string();
+        self.damaged_column(self.plan.layout.parquet().columns()[leaf].path().string(), cause)
+    }
+
+    fn damaged_column(&self, column: impl std::fmt::Display, cause: Malformed) -> DataFusionError {
         self.footer
             .error(format_args!("is damaged, and its column {column} cannot be decoded: {cause}"))
     }

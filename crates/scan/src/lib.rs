@@ -77,6 +77,7 @@ pub mod internal {
     use super::*;
     use crate::adapter::PushdownAdapter;
     pub use crate::filter::test::evaluate_mask;
+    pub use crate::plan::rule::{PlanShape, with_hint};
     pub use crate::plan::source::{ScanSource, narrowed_source, with_stock_source};
 
     /// Installs the scan, with `adapter` to choose its slots.
@@ -88,7 +89,7 @@ pub mod internal {
     }
 
     /// Installs the scan for plans that travel between processes, and so must keep every node.
-    pub fn keeping_plan_shapes(builder: SessionStateBuilder) -> SessionStateBuilder {
-        install(builder, |rule| rule.keeps_shape = true)
+    pub fn with_plan_shape(builder: SessionStateBuilder, shape: PlanShape) -> SessionStateBuilder {
+        install(builder, |rule| rule.shape = shape)
     }
 }

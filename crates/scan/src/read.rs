@@ -8,6 +8,7 @@
 //!
 //! Slots that our decoder cannot read go through `fallback` to the parquet crate.
 
+mod decoder;
 mod fallback;
 mod fallback_pages;
 pub(crate) mod file_reader;

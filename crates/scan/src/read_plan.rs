@@ -8,18 +8,20 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
+use datafusion::parquet::schema::types::ColumnDescPtr;
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_expr_adapter::replace_columns_with_literals;
 use datafusion_fastscan_common::adapter::UnreadableColumn;
-use datafusion_fastscan_common::leaves::{leaf_count, leaf_types};
+use datafusion_fastscan_common::leaves::leaf_types;
 use datafusion_fastscan_common::pruning::{is_widening, ordered_operand};
 use datafusion_fastscan_footer::internal::metadata::{Footer, Layout};
 use datafusion_fastscan_footer::internal::schemas::int96_for_table;
-use datafusion_fastscan_parquet::decode::can_decode;
+use datafusion_fastscan_parquet::decode::{Reading, can_decode};
 
 use self::fallback_columns::FallbackColumns;
+use self::per_entry::PerEntry;
 use crate::adapter::{Pushdown, Slot, schema_of};
 use crate::filter::Filter;
 use crate::filter::test::{SlotInfo, slots_of};
@@ -27,6 +29,8 @@ use crate::prune::leaves::LeafPruning;
 use crate::spec::ScanSpec;
 
 pub(crate) mod fallback_columns;
+pub(crate) mod per_entry;
+mod repeated;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -34,18 +38,14 @@ type Expr = Arc<dyn PhysicalExpr>;
 #[derive(Debug)]
 pub(crate) struct PlannedSlot {
     pub slot: Slot,
-    /// Whether our decoder reads its one leaf. Otherwise the parquet crate does.
+    /// Whether our decoder reads it. Otherwise the parquet crate does.
     pub has_decoder: bool,
+    /// What our decoder reads of a list or map, and the type of each leaf.
+    pub repeated: Option<(Reading, Vec<DataType>)>,
     /// Whether its pages are visited more than once, by two conjuncts or by one and the output.
     pub is_reused: bool,
     /// How the parquet crate reads it alone, if the filter needs that.
     pub fallback: Option<FallbackColumns>,
-}
-
-impl PlannedSlot {
-    pub fn leaves(&self) -> std::ops::Range<usize> {
-        self.slot.first_leaf..self.slot.first_leaf + leaf_count(self.slot.field.data_type())
-    }
 }
 
 #[derive(Debug)]
@@ -63,6 +63,10 @@ pub(crate) struct ReadPlan {
     pub output_fallback: Option<FallbackColumns>,
     /// Whether the output has dictionary arrays, which differ from one row group to the next.
     pub yields_dictionaries: bool,
+    /// For each slot, how many outputs read it.
+    pub readers: Vec<usize>,
+    /// The outputs that are worth computing once for each entry of a dictionary.
+    pub per_entry: Vec<PerEntry>,
     output_slot_schema: SchemaRef,
     outputs: Vec<Expr>,
     output_schema: SchemaRef,
@@ -100,20 +104,27 @@ impl ReadPlan {
         let exprs: Vec<_> =
             scan.projection.expr_iter().chain(conjuncts).map(adapt).collect::<Result<_>>()?;
         let output_count = scan.projection.as_ref().len();
-        let predicate = conjunction_opt(exprs[output_count..].iter().cloned());
 
         // The expressions now name the file's own columns, so narrowing suits any adapter.
-        let layout = footer.narrow(&scan.settings.adapter.access(&exprs));
+        let layout = footer.narrow(&scan.settings.adapter.access(&exprs, physical.fields()));
         let fields =
             with_views(scan, with_int96(scan, &layout, layout.arrow().as_ref().clone())?).fields;
+        let reads_items = |leaf: usize, data_type: &DataType| {
+            let leaf = &layout.parquet().columns()[leaf];
+            scan.settings.uses_decoder && leaf.max_rep_level() == 1 && can_decode(leaf, data_type)
+        };
         let Pushdown { fields, slots, exprs: mut outputs } =
-            scan.settings.adapter.push_down(exprs, fields)?;
+            scan.settings.adapter.push_down(exprs, fields, &reads_items)?;
         let conjuncts = outputs.split_off(output_count);
         let output_slots = outputs.iter().flat_map(slots_of).max().map_or(0, |last| last + 1);
         let output_slot_schema = schema_of(&slots[..output_slots]);
 
-        let mut slots: Vec<_> =
-            slots.into_iter().map(|slot| plan_slot(slot, scan, &layout)).collect();
+        let pruning = conjunction_opt(conjuncts.iter().cloned())
+            .map(|it| LeafPruning::new(&it, &slots, &layout));
+        let (per_entry, mut readers) = (PerEntry::among(&outputs, &slots)?, vec![0; output_slots]);
+        outputs.iter().flat_map(slots_of).for_each(|slot| readers[slot] += 1);
+        let slots = slots.into_iter().map(|slot| plan_slot(slot, scan, &layout));
+        let mut slots = slots.collect::<Result<Vec<_>>>()?;
         let filter = plan_filter(scan, &conjuncts, &slots, output_slots);
         let mut is_read: Vec<_> = (0..slots.len()).map(|slot| slot < output_slots).collect();
         for at in filter.slots() {
@@ -128,11 +139,13 @@ impl ReadPlan {
         let order_key = scan.order.as_ref().and_then(|order| adapt(Arc::clone(&order.key)).ok());
         let is_dictionary = |leaf: &&DataType| matches!(leaf, DataType::Dictionary(..));
         Ok(Self {
-            pruning: predicate.map(|predicate| LeafPruning::new(predicate, &layout, &fields)),
+            pruning,
             order_leaf: order_key
                 .and_then(|key| layout.leaf_of(&ordered_operand(&key, &fields)?.path)),
             output_fallback: FallbackColumns::new(&left, &layout, &fields, scan)?,
             yields_dictionaries: leaf_types(&fields).iter().any(is_dictionary),
+            per_entry,
+            readers,
             output_schema: Arc::clone(&scan.output_schema),
             filter,
             slots,
@@ -143,23 +156,29 @@ impl ReadPlan {
         })
     }
 
-    /// Whether the parquet crate reads any slot.
-    pub fn has_fallback(&self) -> bool {
-        self.output_fallback.is_some()
-            || self.slots.iter().any(|planned| planned.fallback.is_some())
+    /// Whether a row group can be read in several windows at no extra cost. The parquet crate and
+    /// the decoder of lists would start each from the top of their chunks.
+    pub fn reads_in_windows(&self) -> bool {
+        self.slots.iter().all(|planned| planned.has_decoder && planned.repeated.is_none())
     }
 
-    /// The scan's output for `rows` rows of the output's slots. Its last columns are `given`.
+    /// How many columns the scan yields.
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// The scan's output for `rows` rows of the output's slots. Some of its columns may be `given`.
     pub fn project(
         &self,
         slots: Vec<ArrayRef>,
         rows: usize,
-        given: Vec<ArrayRef>,
+        given: Vec<Option<ArrayRef>>,
     ) -> Result<RecordBatch> {
         let slots = batch(&self.output_slot_schema, slots, rows)?;
-        let computed = self.outputs[..self.outputs.len() - given.len()].iter();
-        let columns = computed.map(|expr| expr.evaluate(&slots)?.into_array_of_size(rows));
-        let columns: Vec<_> = columns.chain(given.into_iter().map(Ok)).collect::<Result<_>>()?;
+        let column = |(expr, given): (&Expr, Option<_>)| {
+            given.map_or_else(|| expr.evaluate(&slots)?.into_array_of_size(rows), Ok)
+        };
+        let columns: Vec<_> = self.outputs.iter().zip(given).map(column).collect::<Result<_>>()?;
         let mut outputs = self.output_schema.fields().iter().zip(&columns);
         if let Some((field, _)) = outputs.find(|(f, c)| !f.is_nullable() && c.null_count() > 0) {
             return Err(UnreadableColumn::error(format_args!(
@@ -172,11 +191,15 @@ impl ReadPlan {
     }
 }
 
-fn plan_slot(slot: Slot, scan: &ScanSpec, layout: &Layout) -> PlannedSlot {
-    let leaf =
-        layout.parquet().columns().get(slot.first_leaf).filter(|leaf| leaf.max_rep_level() == 0);
-    let has_decoder = scan.settings.uses_decoder
-        && leaf.is_some_and(|leaf| can_decode(leaf, slot.field.data_type()));
+fn plan_slot(slot: Slot, scan: &ScanSpec, layout: &Layout) -> Result<PlannedSlot> {
+    let repeated =
+        if scan.settings.uses_decoder { repeated::reading(&slot, layout)? } else { None };
+    let is_flat = |leaf: &ColumnDescPtr| {
+        leaf.max_rep_level() == 0 && can_decode(leaf, slot.field.data_type())
+    };
+    let leaf = layout.parquet().columns().get(slot.first_leaf);
+    let has_decoder =
+        repeated.is_some() || (scan.settings.uses_decoder && leaf.is_some_and(is_flat));
     if !has_decoder {
         log::debug!(
             "The parquet crate decodes column {} of type {}",
@@ -184,7 +207,7 @@ fn plan_slot(slot: Slot, scan: &ScanSpec, layout: &Layout) -> PlannedSlot {
             slot.field.data_type()
         );
     }
-    PlannedSlot { slot, has_decoder, is_reused: false, fallback: None }
+    Ok(PlannedSlot { slot, has_decoder, repeated, is_reused: false, fallback: None })
 }
 
 fn plan_filter(
@@ -200,7 +223,7 @@ fn plan_filter(
     };
     let tested: Vec<_> = conjuncts.iter().flat_map(slots_of).collect();
     let others = (0..output_slots).filter(|slot| !tested.contains(slot));
-    let other_leaves = others.map(|slot| slots[slot].leaves().len()).sum();
+    let other_leaves = others.map(|slot| slots[slot].slot.leaves().count()).sum();
     let slots = if conjuncts.is_empty() { Vec::new() } else { slots.iter().map(info).collect() };
     Filter::new(required, optional, slots, scan.settings.row_filter, other_leaves)
 }

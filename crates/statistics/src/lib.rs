@@ -68,6 +68,7 @@ impl StatisticsExt for SessionStateBuilder {
             footers: session::shared(&mut builder),
             statistics: session::shared(&mut builder),
         };
+        session::shared::<session::ParquetProviders>(&mut builder).add::<FastscanTable>();
         open::create::ParquetTableFactory::install(&mut builder, &caches);
         let swap = Arc::new(open::swap::SwapListingTables::new(caches));
         let function = function::StatisticsFunction(Arc::clone(&swap));

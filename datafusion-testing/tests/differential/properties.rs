@@ -30,7 +30,7 @@ const QUICK_SEEDS: Range<u64> = 0..40;
 const QUERIES: usize = 10;
 
 /// Each setting, and the values that it is drawn from.
-const SETTINGS: [(&str, &[&str]); 11] = [
+const SETTINGS: [(&str, &[&str]); 12] = [
     ("datafusion.execution.target_partitions", &["1", "2", "5"]),
     ("datafusion.execution.batch_size", &["7", "64", "8192"]),
     ("datafusion.execution.collect_statistics", &["true", "true", "true", "true", "false"]),
@@ -41,7 +41,8 @@ const SETTINGS: [(&str, &[&str]); 11] = [
     ("datafusion.optimizer.preserve_file_partitions", &["0", "0", "1"]),
     ("datafusion.optimizer.hash_join_single_partition_threshold", &["0", "1000000"]),
     ("datafusion.optimizer.hash_join_single_partition_threshold_rows", &["0", "100000"]),
-    ("fastscan.row_filter", &["auto", "always", "always", "never"]),
+    ("fastscan.row_filter", &["auto", "auto", "always", "never"]),
+    ("fastscan.decoder", &["true", "true", "true", "true", "false"]),
 ];
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,6 +83,12 @@ async fn generated_queries_return_the_rows_that_memory_does() {
             "row_groups_pruned_dynamic_filter",
             "page_index_rows_pruned",
             "row_groups_filtered_first",
+            "rows_tested_by_code",
+            "rows_tested_by_value",
+            "chunks_decoded_flat",
+            "chunks_decoded_repeated",
+            "chunks_left_to_parquet_crate",
+            "pages_skipped",
             "dictionaries_skipped",
             "leaves_decoded",
             "footer_cache_hits",

@@ -10,9 +10,11 @@ mod nested {
     mod access;
     mod dictionaries;
     mod levels;
-    mod pieces;
+    mod lists;
     mod scans;
+    mod windows;
 }
+mod scan;
 mod schemas;
 mod session;
 mod statistics {

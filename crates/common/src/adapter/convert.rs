@@ -18,8 +18,8 @@ use crate::path::ColumnPath;
 #[derive(Debug, Clone, Eq)]
 pub(crate) struct Convert {
     input: Arc<dyn PhysicalExpr>,
-    target: FieldRef,
-    column: ColumnPath,
+    pub(super) target: FieldRef,
+    pub(super) column: ColumnPath,
     may_round: bool,
 }
 

@@ -13,7 +13,7 @@ use datafusion_distributed::{
 };
 use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::session;
-use datafusion_fastscan_scan::internal::keeping_plan_shapes;
+use datafusion_fastscan_scan::internal::{PlanShape, with_plan_shape};
 use url::Url;
 
 use super::channels::WatchedChannels;
@@ -37,8 +37,8 @@ struct Installed;
 impl CoordinatorExt for SessionStateBuilder {
     fn with_fastscan_coordinator(self, workers: impl IntoIterator<Item = Url>) -> Self {
         let workers = Workers(workers.into_iter().collect());
-        let mut builder =
-            keeping_plan_shapes(self.with_fastscan()).with_distributed_worker_resolver(workers);
+        let mut builder = with_plan_shape(self.with_fastscan(), PlanShape::Travelling)
+            .with_distributed_worker_resolver(workers);
         let config = session::config(&mut builder);
         if config.get_extension::<Installed>().is_some() {
             return builder;

@@ -10,7 +10,7 @@ use datafusion_distributed::{
     DistributedExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
     WorkerPlanRewriteHandler, WorkerQueryContext, WorkerSessionBuilder,
 };
-use datafusion_fastscan_scan::internal::keeping_plan_shapes;
+use datafusion_fastscan_scan::internal::{PlanShape, with_plan_shape};
 
 use super::channels::WatchedChannels;
 use super::settings;
@@ -33,7 +33,7 @@ impl WorkerSessions {
     /// Sessions that keep their footers in `cache`, whose size no coordinator can change.
     pub fn new(cache: Arc<FooterCache>) -> Self {
         let builder = SessionStateBuilder::new().with_fastscan_footer_cache(Arc::clone(&cache));
-        let mut builder = keeping_plan_shapes(builder.with_fastscan_nested());
+        let mut builder = with_plan_shape(builder.with_fastscan_nested(), PlanShape::Received);
         let rules = builder.physical_optimizer_rules().take().unwrap_or_default();
         Self {
             rules: ScanRules { rules, cache },

@@ -12,6 +12,7 @@ use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapter
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::adapter::{TableTypes, UnreadableColumn};
 use datafusion_fastscan_common::casts::{is_widening, keeps_order};
+use datafusion_fastscan_common::leaves::item_of;
 use datafusion_fastscan_common::upstream::required_fields::has_required_field;
 
 use super::expressions::Opaque;
@@ -86,7 +87,11 @@ impl StockAdapter {
             steps.iter().skip_while(|f| !f.is_nullable()).any(|f| !f.is_nullable());
         // It reads the whole column for a nested field, and applies no filter to it.
         let is_nested_field = path.is_nested() && field.data_type().is_nested();
-        let is_wrong = hides_required || is_nested_field || has_required_field(field.data_type());
+        let is_filtered_list = self.owns_filter && item_of(field.data_type()).is_some();
+        let is_wrong = hides_required
+            || is_nested_field
+            || is_filtered_list
+            || has_required_field(field.data_type());
         let read = if is_wrong { Opaque::reading(path, field, &self.file)? } else { node };
         Ok(Transformed::new(read, is_wrong, TreeNodeRecursion::Jump))
     }

@@ -9,9 +9,10 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::functions::core::get_field;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::expressions::{Column, lit};
+use datafusion::physical_expr::expressions::{Column, IsNullExpr, lit};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion_fastscan_common::ColumnPath;
+use datafusion_fastscan_common::leaves::item_of;
 use datafusion_fastscan_common::upstream::required_fields::{inherit_nulls, struct_field};
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -32,7 +33,8 @@ impl Opaque {
     /// Reads `path` as `field`, NULL wherever a struct around it is.
     ///
     /// The opener chooses leaves, and accepts a row filter, only for a `get_field` of a flat type.
-    /// It is shown one as this expression's child, which is never evaluated.
+    /// It is shown one as this expression's child, which is never evaluated. It accepts a filter on
+    /// a list only if that has an `IS NULL` left after simplifying, so a list is shown under one.
     pub fn reading(path: ColumnPath, field: &FieldRef, file: &Schema) -> Result<Expr> {
         let mut input: Expr = Arc::new(Column::new_with_schema(path.root(), file)?);
         if path.is_nested() {
@@ -42,6 +44,8 @@ impl Opaque {
             let call =
                 ScalarFunctionExpr::new("get_field", get_field(), arguments, flat, Arc::default());
             input = Arc::new(call);
+        } else if item_of(field.data_type()).is_some() {
+            input = Arc::new(IsNullExpr::new(input));
         }
         let field = Arc::new(field.as_ref().clone().with_nullable(true));
         Ok(Arc::new(Self { input, read: Some((path, field)) }))

@@ -9,11 +9,12 @@ use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::physical_expr::expressions::{CastExpr, Column, lit};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
+use datafusion_fastscan_common::adapter::{Conform, FieldMapping};
 use datafusion_fastscan_statistics::ColumnPath;
 
 use super::absent::{AbsentFields, PartitionValues};
-use super::conform::{Conform, Layout, Matcher};
 use super::field_ids::{FieldIds, Siblings};
+use super::matcher::Matcher;
 use super::partitions::take_values;
 use super::schema::field_id;
 
@@ -134,10 +135,10 @@ fn convert(matcher: &Matcher<'_>, input: Expr, found: &FieldRef, target: FieldRe
         (found.data_type(), target.data_type()),
         (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if from != to
     );
-    Ok(match matcher.layout(&target, found)? {
-        Layout::Leaf if !changes_unit => {
+    Ok(match matcher.mapping(&target, found)? {
+        FieldMapping::Leaf if !changes_unit => {
             Arc::new(CastExpr::new_with_target_field(input, target, None))
         }
-        layout => Arc::new(Conform { input, layout, target }),
+        mapping => Arc::new(Conform { input, mapping, target }),
     })
 }

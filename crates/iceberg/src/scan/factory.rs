@@ -7,9 +7,12 @@ use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::CreateExternalTable;
+use datafusion_fastscan_common::session::{self, ParquetProviders};
 use datafusion_fastscan_footer::FooterExt;
+use datafusion_fastscan_statistics::FastscanTable;
 
 use super::open::provider_for_metadata_file;
+use super::table::IcebergTable;
 
 /// Lets a session read Iceberg tables.
 pub trait IcebergExt: Sized {
@@ -21,7 +24,10 @@ pub trait IcebergExt: Sized {
 }
 
 impl IcebergExt for SessionStateBuilder {
-    fn with_fastscan_iceberg(self) -> Self {
+    fn with_fastscan_iceberg(mut self) -> Self {
+        let providers = session::shared::<ParquetProviders>(&mut self);
+        providers.add::<IcebergTable>();
+        providers.add::<FastscanTable>();
         self.with_fastscan_footer()
             .with_table_factory("ICEBERG".into(), Arc::new(IcebergTableFactory))
     }

@@ -13,10 +13,10 @@
 
 mod absent;
 mod adapter;
-mod conform;
 mod factory;
 mod field_ids;
 mod identity;
+mod matcher;
 mod open;
 mod partitions;
 mod schema;

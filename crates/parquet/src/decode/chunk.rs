@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, make_array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use parquet::basic::{Compression, Type as Physical};
@@ -13,7 +13,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::bits::{BitWriter, to_arrow};
 use super::builder::{Builder, Keys, new_builder, value_type};
-use super::kernels::{count_set, set_positions};
+use super::kernels::{count_set, set_positions, spread_bits};
 use super::page::{Content, DataPage, read_codes};
 use super::page_table::{PageIndex, PageTable};
 use super::selection::{Picks, Rows, Selection};
@@ -25,6 +25,9 @@ use crate::{Malformed, Parsed};
 pub(super) const BLOCK_ROWS: usize = 8192;
 /// Values are copied out of their page, rather than keep it alive, below one in this many.
 const FEW_VALUES: usize = 2;
+
+/// A bitmap and its length, if an array is to have more rows than were read.
+type Places<'a> = Option<(&'a [u64], usize)>;
 
 /// Room for codes and positions, which each thread reuses.
 #[derive(Default)]
@@ -120,6 +123,11 @@ impl ChunkDecoder {
         self.table.supply(selection, bytes)
     }
 
+    /// Starts afresh on the pages in `table`, which are of the same chunk.
+    pub(super) fn replace_pages(&mut self, table: PageTable) {
+        (self.rows, self.current, self.table) = (table.listed_rows(), 0, table);
+    }
+
     /// Lets go of the pages that hold only rows before `row`.
     pub fn release_before(&mut self, row: usize) {
         self.table.release_before(row);
@@ -150,33 +158,72 @@ impl ChunkDecoder {
 
     /// The values of `rows`, whose bytes have been supplied.
     pub fn read(&mut self, rows: &Rows<'_>) -> Parsed<ArrayRef> {
+        self.read_into(rows, None)
+    }
+
+    /// As [`Self::read`], with the values at the set bits of `places` and NULL at the others.
+    pub(super) fn read_into(&mut self, rows: &Rows<'_>, places: Places<'_>) -> Parsed<ArrayRef> {
         // A short stretch says little, so it counts against the rows around it.
-        let page_rows = self
-            .table
-            .pages
-            .get(self.table.holding(rows.span().start))
-            .map_or(0, |page| page.rows.len());
-        self.decode(
-            rows,
-            rows.len() * FEW_VALUES < rows.span().len().max(page_rows.min(BLOCK_ROWS)),
-        )
+        let page = self.table.pages.get(self.table.holding(rows.span().start));
+        let around = rows.span().len().max(page.map_or(0, |page| page.rows.len()).min(BLOCK_ROWS));
+        self.decode(rows, places, rows.len() * FEW_VALUES < around)
     }
 
     /// As [`Self::read`], for an array that is dropped soon and so may keep whole pages alive.
     pub fn read_briefly(&mut self, rows: &Rows<'_>) -> Parsed<ArrayRef> {
-        self.decode(rows, rows.len() * 16 < rows.span().len().max(1024))
+        self.decode(rows, None, rows.len() * 16 < rows.span().len().max(1024))
     }
 
-    fn decode(&mut self, rows: &Rows<'_>, are_few: bool) -> Parsed<ArrayRef> {
+    /// The dictionary codes of `rows` as `UInt32`, if all their pages have codes and the dictionary has
+    /// at most `max_entries`.
+    pub fn read_codes(&mut self, rows: &Rows<'_>, max_entries: usize) -> Parsed<Option<ArrayRef>> {
+        self.table.check_listed(&rows.span())?;
+        let is_small =
+            self.table.dictionary.as_ref().is_some_and(|page| page.header.values <= max_entries);
+        (is_small && self.are_all_codes(rows))
+            .then(|| self.gather(rows, None, false, Box::new(Keys::default())))
+            .transpose()
+    }
+
+    /// Which of `rows` have a definition level of at least `level`.
+    pub(super) fn defined(&mut self, rows: &Rows<'_>, level: u32) -> Parsed<BooleanBuffer> {
+        self.table.check_listed(&rows.span())?;
+        if level == 0 {
+            return Ok(BooleanBuffer::new_set(rows.len()));
+        }
+        let (mut rest, mut bits) = (rows.clone(), BitWriter::default());
+        while !rest.is_empty() {
+            let at = self.table.holding(rest.span().start);
+            let Range { start, end } = self.table.pages[at].rows;
+            let defined = self.page(at)?.0.levels.defined(level)?;
+            match rest.split_before(end) {
+                Rows::Range(range) => bits.extend(defined, range.start - start..range.end - start),
+                Rows::At(at) => {
+                    let bit = |row: &u32| {
+                        defined[(*row as usize - start) / 64] >> ((*row as usize - start) % 64) & 1
+                    };
+                    for rows in at.chunks(64) {
+                        bits.push(
+                            rows.iter().rev().fold(0, |word, row| word << 1 | bit(row)),
+                            rows.len(),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(to_arrow(bits.into_words(), rows.len()))
+    }
+
+    fn decode(&mut self, rows: &Rows<'_>, places: Places<'_>, are_few: bool) -> Parsed<ArrayRef> {
         self.table.check_listed(&rows.span())?;
         if matches!(self.data_type, DataType::Dictionary(..)) && self.are_all_codes(rows) {
-            let keys = self.gather(rows, are_few, Box::new(Keys::default()))?;
+            let keys = self.gather(rows, places, are_few, Box::new(Keys::default()))?;
             // The dictionary may have more entries than the type has keys.
             if let Ok(array) = self.with_dictionary(&keys) {
                 return Ok(array);
             }
         }
-        let values = self.gather(rows, are_few, self.builder(rows.len())?)?;
+        let values = self.gather(rows, places, are_few, self.builder(rows.len())?)?;
         self.in_own_type(values)
     }
 
@@ -201,6 +248,7 @@ impl ChunkDecoder {
     fn gather(
         &mut self,
         rows: &Rows<'_>,
+        places: Places<'_>,
         are_few: bool,
         mut builder: Box<dyn Builder>,
     ) -> Parsed<ArrayRef> {
@@ -231,7 +279,10 @@ impl ChunkDecoder {
                     (Content::Codes(_), None) => return Err(no_dictionary()),
                 }
             }
-            let (len, words) = (valid.len(), valid.into_words());
+            let (len, words) = match places {
+                Some((places, len)) => (len, spread_bits(&valid.into_words(), places, false)),
+                None => (valid.len(), valid.into_words()),
+            };
             if count_set(&words, 0..len) == len {
                 return builder.finish(None);
             }
@@ -280,7 +331,7 @@ impl ChunkDecoder {
     }
 
     /// Every entry of the dictionary, in the column's type.
-    pub(super) fn read_dictionary(&mut self) -> Parsed<ArrayRef> {
+    pub fn read_dictionary(&mut self) -> Parsed<ArrayRef> {
         let entries = self.entries()?;
         self.in_own_type(entries)
     }

@@ -9,7 +9,7 @@ use parquet::basic::Type as Physical;
 
 use super::bits::BitWriter;
 use super::chunk::{BLOCK_ROWS, ChunkDecoder, Scratch, no_dictionary};
-use super::kernels::{CodeSet, set_positions, spread, vectorised};
+use super::kernels::{CodeSet, set_positions, spread_bits, vectorised};
 use super::page::{Content, read_codes};
 use super::selection::{Rows, Selection};
 use super::values::Values;
@@ -19,7 +19,7 @@ use crate::{Malformed, Parsed};
 const DENSE_ROWS: usize = 10;
 
 /// A condition on the values of one column. It must give the same answer for equal values.
-pub trait Predicate {
+pub trait Predicate: std::fmt::Debug {
     /// Why it could not be evaluated.
     type Error;
 
@@ -59,18 +59,19 @@ pub struct Verdicts {
     pub rows_by_value: usize,
 }
 
-/// The codes that pass. The one after the last entry stands for NULL.
+/// The codes that pass.
 #[derive(Debug)]
 struct Passing {
     codes: CodeSet,
     entries: usize,
+    null_passes: bool,
     /// The verdict, if it is the same for all of them.
     unanimous: Option<bool>,
 }
 
 impl ChunkDecoder {
     /// Drops from `selection` the rows that fail `predicate`. Their bytes have been supplied.
-    pub fn filter<P: Predicate>(
+    pub fn filter<P: Predicate + ?Sized>(
         &mut self,
         selection: &mut Selection,
         predicate: &P,
@@ -109,13 +110,15 @@ impl ChunkDecoder {
             {
                 self.search(at, rows.clone(), selection, needle)?;
             }
-            self.test_values(rows, selection, predicate)?;
+            selection.retain_by(rows, BLOCK_ROWS, |tested| {
+                predicate.test(self.read_briefly(tested)?).map_err(FilterError::Predicate)
+            })?;
         }
         Ok(())
     }
 
     /// Whether the dictionary has been supplied, and neither NULL nor any of its entries passes.
-    pub fn dictionary_rules_out<P: Predicate>(
+    pub fn dictionary_rules_out<P: Predicate + ?Sized>(
         &mut self,
         predicate: &P,
         verdicts: &mut Verdicts,
@@ -124,7 +127,7 @@ impl ChunkDecoder {
         Ok(verdicts.known.as_ref().is_some_and(|passing| passing.unanimous == Some(false)))
     }
 
-    fn judge_dictionary<P: Predicate>(
+    fn judge_dictionary<P: Predicate + ?Sized>(
         &mut self,
         predicate: &P,
         verdicts: &mut Verdicts,
@@ -144,14 +147,14 @@ impl ChunkDecoder {
             verdicts.has_failed = true;
             return Ok(());
         };
-        let null_code = (null_passes == Some(true)).then_some(entries);
         let unanimous = match mask.count_set_bits() {
             0 if null_passes != Some(true) => Some(false),
             passed if passed == entries && null_passes != Some(false) => Some(true),
             _ => None,
         };
-        let codes = CodeSet::from_mask(&mask, null_code);
-        verdicts.known = Some(Passing { codes, entries, unanimous });
+        let codes = CodeSet::from_mask(&mask);
+        verdicts.known =
+            Some(Passing { codes, entries, null_passes: null_passes == Some(true), unanimous });
         Ok(())
     }
 
@@ -176,18 +179,14 @@ impl ChunkDecoder {
                 let mut valid = BitWriter::default();
                 let found = page.locate(&tested, first, &mut valid, positions);
                 let Content::Codes(codes) = &mut page.content else { return Err(no_dictionary()) };
-                let (mut codes, with_nulls) =
-                    (read_codes(codes, &found, passing.entries, room)?, &mut Vec::new());
-                if codes.len() < tested.len() {
-                    positions.clear();
-                    set_positions(&valid.into_words(), 0..tested.len(), 0, positions);
-                    *with_nulls = spread(codes, positions, tested.len(), passing.entries as u32);
-                    codes = with_nulls;
-                }
+                let codes = read_codes(codes, &found, passing.entries, room)?;
                 vectorised(
                     #[inline(always)]
                     |simd| simd.test(codes, &passing.codes, mask),
                 );
+                if codes.len() < tested.len() {
+                    *mask = spread_bits(mask, &valid.into_words(), passing.null_passes);
+                }
                 selection.retain_words(&tested, mask);
             }
             Ok(())
@@ -219,23 +218,5 @@ impl ChunkDecoder {
         });
         selection.retain_words(&Rows::Range(rows), &mask);
         Ok(())
-    }
-
-    fn test_values<P: Predicate>(
-        &mut self,
-        mut rows: Range<usize>,
-        selection: &mut Selection,
-        predicate: &P,
-    ) -> Result<(), FilterError<P::Error>> {
-        let positions = &mut Vec::new();
-        loop {
-            let tested = selection.next_rows(&mut rows, BLOCK_ROWS, positions);
-            if tested.is_empty() {
-                return Ok(());
-            }
-            let mask =
-                predicate.test(self.read_briefly(&tested)?).map_err(FilterError::Predicate)?;
-            selection.retain(&tested, &mask);
-        }
     }
 }

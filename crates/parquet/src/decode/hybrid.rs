@@ -130,7 +130,7 @@ impl Hybrid {
     /// The values are levels, and so below 256.
     pub fn matches(&mut self, members: Range<u32>, count: usize) -> Parsed<Vec<u64>> {
         let mut bits = BitWriter::default();
-        if self.width == 1 && members.len() == 1 {
+        if self.width == 1 && members.contains(&0) != members.contains(&1) {
             // The packed runs are the bitmap already.
             let (mut run, flip) = (self.first_run, if members.start == 0 { u64::MAX } else { 0 });
             loop {

@@ -15,10 +15,12 @@ mod avx2;
 mod portable;
 pub mod strings;
 
+use std::sync::LazyLock;
+
 use arrow::buffer::BooleanBuffer;
 
 pub use self::portable::bits_at;
-use super::bits::words_in;
+use super::bits::{low_bits, word_at, words_in};
 
 /// The instructions that a kernel may use. Only this module makes one.
 #[derive(Debug, Clone, Copy)]
@@ -57,9 +59,9 @@ impl CodeSet {
         Self(words)
     }
 
-    /// The set of the positions in `mask` that are set, and of `next`, which is just past them.
-    pub fn from_mask(mask: &BooleanBuffer, next: Option<usize>) -> Self {
-        let mut set = Self::new(mask.len() + 1, next);
+    /// The set of the positions in `mask` that are set.
+    pub fn from_mask(mask: &BooleanBuffer) -> Self {
+        let mut set = Self::new(mask.len(), []);
         let halves =
             mask.bit_chunks().iter_padded().flat_map(|word| [word as u32, (word >> 32) as u32]);
         set.0.iter_mut().zip(halves).for_each(|(word, half)| *word |= half);
@@ -173,6 +175,45 @@ pub fn spread<T: Copy>(dense: &[T], positions: &[u32], len: usize, filler: T) ->
     out
 }
 
+/// For each byte of places and each byte of bits, the lowest of those bits moved to the places.
+static SPREAD_BITS: LazyLock<Box<[u8; 1 << 16]>> = LazyLock::new(|| {
+    let mut table = Box::new([0; 1 << 16]);
+    for (index, spread) in table.iter_mut().enumerate() {
+        let places = (0..8).filter(|place| index >> 8 >> place & 1 == 1);
+        *spread = places.enumerate().map(|(nth, place)| (index as u8 >> nth & 1) << place).sum();
+    }
+    table
+});
+
+/// A bitmap that has the bits of `dense`, in order, where `places` has set bits, and `filler`
+/// elsewhere.
+pub fn spread_bits(dense: &[u64], places: &[u64], filler: bool) -> Vec<u64> {
+    let (table, mut out) = (&**SPREAD_BITS, vec![0; places.len()]);
+    vectorised(
+        #[inline(always)]
+        |_| {
+            let mut taken = 0;
+            for (out, &places) in out.iter_mut().zip(places) {
+                let count = places.count_ones() as usize;
+                let mut bits = word_at(dense, taken) & low_bits(count);
+                taken += count;
+                if bits != 0 && count < 64 {
+                    bits = u64::from_le_bytes(places.to_le_bytes().map(
+                        #[inline(always)]
+                        |places| {
+                            let spread = table[usize::from(places) << 8 | usize::from(bits as u8)];
+                            bits >>= places.count_ones();
+                            spread
+                        },
+                    ));
+                }
+                *out = if filler { bits | !places } else { bits };
+            }
+        },
+    );
+    out
+}
+
 #[cfg(test)]
 mod tests {
     use rand::rngs::StdRng;
@@ -216,6 +257,16 @@ mod tests {
             let expected: Vec<_> = codes.iter().map(|code| passes[*code as usize]).collect();
             assert_eq!((tested(PORTABLE), vectorised(tested)), (expected.clone(), expected));
         }
+    }
+
+    #[test]
+    fn bits_are_spread_to_their_places() {
+        let places = [0b1011_0000_0110, u64::MAX, 1 << 63];
+        assert_eq!(
+            spread_bits(&[0b11_0101, 1 << 5], &places, false),
+            [0b1001_0000_0010, 1, 1 << 63]
+        );
+        assert_eq!(spread_bits(&[0b01], &[0b101], true), [!0b100]);
     }
 
     #[test]

@@ -4,10 +4,11 @@ use bytes::{Buf, Bytes};
 use parquet::basic::{Compression, Type as Physical};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::bits::{BitWriter, low_bits};
+use super::bits::BitWriter;
 use super::codec::decompress;
 use super::hybrid::Hybrid;
 use super::kernels::vectorised;
+use super::ranked::RankedBits;
 use super::selection::Rows;
 use super::values::{Values, unknown_encoding};
 use crate::format::page_header::{PageHeader, PageKind, encoding};
@@ -85,15 +86,15 @@ impl StoredPage {
     }
 
     pub fn decode(&self, leaf: &ColumnDescriptor, codec: Compression) -> Parsed<DataPage> {
-        let ([_, definitions], mut body) = self.split(leaf, codec)?;
+        let ([repetitions, mut definitions], mut body) = self.split(leaf, codec)?;
         let (rows, highest) = (self.header.values, leaf.max_def_level() as u32);
-        let validity = match definitions {
-            Some(mut levels) if !levels.starts_with(highest, rows) => {
-                Some(Validity::new(levels.matches(highest..highest + 1, rows)?))
+        let validity = match &mut definitions {
+            Some(levels) if !levels.starts_with(highest, rows) => {
+                Some(RankedBits::new(levels.matches(highest..highest + 1, rows)?))
             }
             _ => None,
         };
-        let count = validity.as_ref().map_or(rows, |validity| validity.values_before(rows));
+        let count = validity.as_ref().map_or(rows, |validity| validity.set_before(rows));
         let memory_size = body.len();
         let content = match (leaf.physical_type(), self.header.encoding) {
             (Physical::BOOLEAN, encoding::PLAIN) => Content::Codes(Hybrid::packed(body, 1)),
@@ -114,7 +115,9 @@ impl StoredPage {
             Content::Plain(values) => values.memory_size(),
             Content::Codes(_) => memory_size,
         };
-        Ok(DataPage { validity: validity.filter(|_| count < rows), content, memory_size })
+        let validity = validity.filter(|_| count < rows);
+        let levels = Levels { count: rows, repetitions, definitions, defined: Vec::new() };
+        Ok(DataPage { validity, levels, content, memory_size })
     }
 }
 
@@ -132,32 +135,34 @@ fn take_counted(bytes: &mut Bytes) -> Parsed<Bytes> {
     take(bytes, length as usize)
 }
 
-/// Which rows of a page have a value.
+/// The levels of a page, which give the shape of the lists and structs around its values.
 #[derive(Debug)]
-pub struct Validity {
-    pub words: Vec<u64>,
-    /// The number of values before each word.
-    ranks: Vec<u32>,
+pub struct Levels {
+    count: usize,
+    repetitions: Option<Hybrid>,
+    definitions: Option<Hybrid>,
+    /// The bitmaps that were asked for, each with its level.
+    defined: Vec<(u32, Vec<u64>)>,
 }
 
-impl Validity {
-    fn new(words: Vec<u64>) -> Self {
-        let mut ranks = vec![0; words.len()];
-        vectorised(
-            #[inline(always)]
-            |_| {
-                let mut count = 0;
-                for (rank, word) in ranks.iter_mut().zip(&words) {
-                    (*rank, count) = (count, count + word.count_ones());
-                }
-            },
-        );
-        Self { words, ranks }
+impl Levels {
+    /// Which entries are the first of their row.
+    pub fn row_starts(&mut self) -> Parsed<Vec<u64>> {
+        self.repetitions.as_mut().ok_or_else(overrun)?.matches(0..1, self.count)
     }
 
-    #[inline(always)]
-    pub fn values_before(&self, row: usize) -> usize {
-        (self.ranks[row / 64] + (self.words[row / 64] & low_bits(row % 64)).count_ones()) as usize
+    /// Which entries have a definition level of at least `level`.
+    pub fn defined(&mut self, level: u32) -> Parsed<&[u64]> {
+        let at = self
+            .defined
+            .iter()
+            .position(|(known, _)| *known == level)
+            .unwrap_or(self.defined.len());
+        if at == self.defined.len() {
+            let levels = self.definitions.as_mut().ok_or_else(overrun)?;
+            self.defined.push((level, levels.matches(level..256, self.count)?));
+        }
+        Ok(&self.defined[at].1)
     }
 }
 
@@ -170,7 +175,8 @@ pub enum Content {
 #[derive(Debug)]
 pub struct DataPage {
     /// `None` if no row is NULL.
-    pub validity: Option<Validity>,
+    pub validity: Option<RankedBits>,
+    pub levels: Levels,
     pub content: Content,
     pub memory_size: usize,
 }
@@ -193,7 +199,7 @@ impl DataPage {
             (Rows::Range(rows), Some(validity)) => {
                 let (start, end) = (rows.start - first, rows.end - first);
                 valid.extend(&validity.words, start..end);
-                Rows::Range(validity.values_before(start)..validity.values_before(end))
+                Rows::Range(validity.set_before(start)..validity.set_before(end))
             }
             (Rows::At(rows), None) => {
                 valid.push_same(true, rows.len());
@@ -212,7 +218,7 @@ impl DataPage {
                             for (at, row) in rows.iter().enumerate() {
                                 let row = *row as usize - first;
                                 let bit = validity.words[row / 64] >> (row % 64) & 1;
-                                room[count] = validity.values_before(row) as u32;
+                                room[count] = validity.set_before(row) as u32;
                                 (bits, count) = (bits | bit << at, count + bit as usize);
                             }
                             valid.push(bits, rows.len());

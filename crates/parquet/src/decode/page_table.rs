@@ -34,7 +34,7 @@ pub struct PageEntry {
     pub was_decoded: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PageTable {
     pub pages: Vec<PageEntry>,
     pub dictionary: Option<StoredPage>,
@@ -81,7 +81,25 @@ impl PageTable {
         }
     }
 
-    fn listed_rows(&self) -> usize {
+    /// The pages in `parts`, each of which is some whole pages after their place in the file. A
+    /// page has as many rows here as it has values.
+    pub fn of_pages(parts: impl Iterator<Item = (u64, Bytes)>) -> Parsed<Self> {
+        let mut table = Self { rows: Selection::MAX_ROWS / 2, ..Self::default() };
+        for (start, part) in parts {
+            table.unlisted = start..start + part.len() as u64;
+            table.list(part, 0)?;
+        }
+        Ok(table)
+    }
+
+    /// Numbers every row `more` higher.
+    pub fn renumber(&mut self, more: usize) {
+        self.pages
+            .iter_mut()
+            .for_each(|page| page.rows = page.rows.start + more..page.rows.end + more);
+    }
+
+    pub fn listed_rows(&self) -> usize {
         self.pages.last().map_or(0, |page| page.rows.end)
     }
 

@@ -171,6 +171,33 @@ impl Selection {
         self.retain_words(rows, &mask.bit_chunks().iter_padded().collect::<Vec<_>>());
     }
 
+    /// Of `rows`, keeps only those that `test` passes. It is given up to `limit` at a time.
+    pub fn retain_by<E>(
+        &mut self,
+        mut rows: Range<usize>,
+        limit: usize,
+        mut test: impl FnMut(&Rows<'_>) -> Result<BooleanBuffer, E>,
+    ) -> Result<(), E> {
+        let positions = &mut Vec::new();
+        loop {
+            let tested = self.next_rows(&mut rows, limit, positions);
+            if tested.is_empty() {
+                return Ok(());
+            }
+            let mask = test(&tested)?;
+            self.retain(&tested, &mask);
+        }
+    }
+
+    pub(super) fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    /// The bitmap, in which no bit past the window may be set.
+    pub(super) fn words_mut(&mut self) -> &mut [u64] {
+        &mut self.words
+    }
+
     pub(super) fn retain_words(&mut self, rows: &Rows<'_>, mask: &[u64]) {
         match rows {
             Rows::Range(range) => {
@@ -211,6 +238,11 @@ impl Selection {
     /// Drops the rows of `other`, which has the same window.
     pub fn subtract(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= !other);
+    }
+
+    /// Keeps only the rows of `other`, which has the same window.
+    pub fn intersect(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
     }
 
     /// Changes each word that holds some of `rows`, given the bits of those rows.

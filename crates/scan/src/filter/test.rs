@@ -109,7 +109,7 @@ pub(crate) struct Condition {
 }
 
 impl Condition {
-    fn new(expr: &Expr, all: &[SlotInfo]) -> Result<Self> {
+    pub fn new(expr: &Expr, all: &[SlotInfo]) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let slots = slots_of(expr);
         let renumbered = Arc::clone(expr).transform_up(|node| {
@@ -132,9 +132,17 @@ impl Condition {
 
     /// Which of `rows` rows pass, given their slots.
     pub fn evaluate(&self, slots: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
+        Ok(evaluate_mask(self.value(slots, rows)?, rows)?.into_parts().0)
+    }
+
+    /// The expression's value in `rows` rows, given their slots.
+    pub fn value(&self, slots: Vec<ArrayRef>, rows: usize) -> Result<ColumnarValue> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), slots, &options)?;
-        Ok(evaluate_mask(self.expr.evaluate(&batch)?, rows)?.into_parts().0)
+        self.expr.evaluate(&RecordBatch::try_new_with_options(
+            Arc::clone(&self.schema),
+            slots,
+            &options,
+        )?)
     }
 }
 

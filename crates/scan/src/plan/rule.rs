@@ -7,7 +7,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileSource;
 use datafusion::physical_expr::Partitioning;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
@@ -18,7 +21,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
 };
-use datafusion_fastscan_common::plan::file_scan;
+use datafusion_fastscan_common::plan::{file_scan, with_node};
 use datafusion_fastscan_common::{FastscanOptions, RowFilterMode};
 use datafusion_fastscan_footer::internal::source::NarrowedSource;
 
@@ -35,13 +38,23 @@ type Plan = Arc<dyn ExecutionPlan>;
 #[derive(Debug, Clone)]
 pub(crate) struct ScanRule {
     pub adapter: Arc<dyn PushdownAdapter>,
-    /// Whether each `FilterExec` must stay where it is.
-    pub keeps_shape: bool,
+    pub shape: PlanShape,
+}
+
+/// What may happen to the operators above a scan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PlanShape {
+    /// Those whose work the scan takes over are removed.
+    Free,
+    /// They keep their work, since the plan will be serialised.
+    Travelling,
+    /// The scan takes over their work, but they stay, since the plan's sender counts its nodes.
+    Received,
 }
 
 impl Default for ScanRule {
     fn default() -> Self {
-        Self { adapter: Arc::new(WholeColumns), keeps_shape: false }
+        Self { adapter: Arc::new(WholeColumns), shape: PlanShape::Free }
     }
 }
 
@@ -60,13 +73,12 @@ impl PhysicalOptimizerRule for ScanRule {
         let replace =
             |plan: Plan, new: Option<Plan>| Ok(new.map_or(Transformed::no(plan), Transformed::yes));
         let plan = plan.transform_down(|plan| {
-            let owning = match plan.downcast_ref() {
-                Some(filter) if filters_first && !self.keeps_shape => {
-                    own_filter(filter, &settings)?
-                }
-                _ => with_our_source(&plan, &settings)?,
-            };
-            replace(plan, owning)
+            let may_take_over = filters_first && self.shape != PlanShape::Travelling;
+            let owning =
+                if may_take_over { take_over(&plan, &settings, self.shape)? } else { None };
+            let ours =
+                owning.map_or_else(|| with_our_source(&plan, &settings), |plan| Ok(Some(plan)))?;
+            replace(plan, ours)
         })?;
         if !config.optimizer.enable_sort_pushdown {
             return Ok(plan.data);
@@ -114,6 +126,55 @@ fn with_our_source(plan: &Plan, settings: &Settings) -> Result<Option<Plan>> {
     let mut scan = scan.clone();
     scan.file_source = Arc::new(source);
     Ok(Some(ScanExec::wrap(scan, None, None)))
+}
+
+/// What replaces `plan`, if it is a filter that its scan can apply, or a projection above one that
+/// takes nested values apart. DataFusion leaves that above the filter, where it needs them whole.
+fn take_over(plan: &Plan, settings: &Settings, shape: PlanShape) -> Result<Option<Plan>> {
+    let projection = plan.downcast_ref::<ProjectionExec>().filter(|it| takes_nested_apart(it));
+    let Some(filter) = projection.map_or(plan, ProjectionExec::input).downcast_ref() else {
+        return Ok(None);
+    };
+    let Some(mut taken) = own_filter(filter, settings)? else { return Ok(None) };
+    if let Some(projection) = projection {
+        let scan = taken.children().first().map_or(&taken, |below_dealer| below_dealer).clone();
+        let projection = ProjectionExec::try_new(projection.expr().to_vec(), Arc::clone(&scan))?;
+        let Some(projecting) = scan.try_swapping_with_projection(&projection)? else {
+            return Ok(None);
+        };
+        taken = match taken.downcast_ref::<RepartitionExec>() {
+            Some(dealer) => {
+                Arc::new(RepartitionExec::try_new(projecting, dealer.partitioning().clone())?)
+            }
+            None => projecting,
+        };
+    }
+    if shape == PlanShape::Received {
+        taken = Arc::new(FilterExec::try_new(lit(true), taken)?);
+        if projection.is_some() {
+            let all: Vec<_> = (0..taken.schema().fields().len()).collect();
+            let unchanged = ProjectionExprs::from_indices(&all, &taken.schema());
+            taken = Arc::new(ProjectionExec::try_new(unchanged.iter().cloned(), taken)?);
+        }
+    }
+    Ok(Some(taken))
+}
+
+fn takes_nested_apart(projection: &ProjectionExec) -> bool {
+    let (input, exprs) =
+        (projection.input().schema(), || projection.expr().iter().map(|output| &output.expr));
+    let mut inputs = exprs().filter(|expr| !expr.is::<Column>()).flat_map(collect_columns);
+    inputs.any(|column| input.field(column.index()).data_type().is_nested())
+        && exprs().all(|expr| !is_volatile(expr) && needs_stock_opener(expr).is_none())
+}
+
+/// `node`, with `hint` given to its source, if that is ours.
+pub fn with_hint(node: &Plan, hint: Arc<dyn PhysicalExpr>) -> Option<Plan> {
+    let mut scan = file_scan(node.as_ref())?.clone();
+    let mut source = scan.file_source.downcast_ref::<ScanSource>()?.clone();
+    source.hints.push(hint);
+    scan.file_source = Arc::new(source);
+    Some(ScanExec::wrap(scan, Some(Arc::clone(node.properties())), None))
 }
 
 /// What replaces `filter`, if the scan below it can apply it.
@@ -181,13 +242,5 @@ fn with_top_k(plan: &Plan, may_read_keys_first: bool) -> Result<Option<Plan>> {
     // The sort has no use for the files' order, and reading the best first breaks it.
     (scan.output_ordering, scan.preserve_order, source.order) = (Vec::new(), false, order);
     scan.file_source = Arc::new(source);
-    let (old, new) = (address(node), ScanExec::wrap(scan, None, top_k));
-    let swap = |it: Plan| {
-        Ok(if address(&it) == old {
-            Transformed::yes(Arc::clone(&new))
-        } else {
-            Transformed::no(it)
-        })
-    };
-    Ok(Some(Arc::clone(plan).transform_up(swap)?.data))
+    with_node(plan, node, &ScanExec::wrap(scan, None, top_k)).map(Some)
 }

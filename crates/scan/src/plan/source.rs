@@ -52,6 +52,8 @@ pub struct ScanSource {
     projection: ProjectionExprs,
     /// The conjuncts of `owned`, over the table's schema.
     owned_conjuncts: Vec<Expr>,
+    /// Conjuncts that the adapter may use to drop rows which an operator above would drop.
+    pub(super) hints: Vec<Expr>,
     settings: Settings,
     pub(super) order: Option<ReadOrder>,
     pub(super) locator: Option<Arc<Locator>>,
@@ -61,12 +63,13 @@ pub struct ScanSource {
 impl ScanSource {
     pub(super) fn new(narrowed: NarrowedSource, settings: Settings) -> Result<Self> {
         let projection = stock_projection(&narrowed)?.clone();
-        let (owned, owned_conjuncts, order, locator, execution) = Default::default();
+        let (owned, owned_conjuncts, hints, order, locator, execution) = Default::default();
         Ok(Self {
             narrowed,
             owned,
             projection,
             owned_conjuncts,
+            hints,
             settings,
             order,
             locator,
@@ -124,8 +127,9 @@ impl ScanSource {
     }
 
     fn spec(&self, scan: &FileScanConfig, batch_size: usize) -> Result<ScanSpec> {
-        let (stock, [required, optional], predicate) =
+        let (stock, [required, mut optional], predicate) =
             (self.narrowed.stock(), self.conjuncts(), self.filter());
+        optional.extend(self.hints.iter().cloned());
         let mut access = AccessTree::default();
         self.projection
             .expr_iter()
@@ -290,6 +294,7 @@ impl FileSource for ScanSource {
                 .try_for_each(|owned| writeln!(f, "filter={}", as_sql(owned.as_ref())));
         }
         owned.iter().try_for_each(|owned| write!(f, ", filter={owned}"))?;
+        self.hints.iter().try_for_each(|hint| write!(f, ", hint={hint}"))?;
         write!(f, ", row_filter={}", self.settings.row_filter)?;
         self.order
             .iter()

@@ -3,35 +3,69 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion_fastscan_common::AccessTree;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion_fastscan_common::leaves::leaf_position;
 use datafusion_fastscan_common::pruning::{Bounds, Pruner, Summary};
 use datafusion_fastscan_footer::internal::metadata::{Columns, GroupPages, Layout};
 
+use crate::adapter::{Part, Slot};
+use crate::filter::test::slots_of;
 use crate::generation::PerGeneration;
 use crate::ranges::RowRanges;
 
-/// A scan's predicate, in terms of one layout.
+type Expr = Arc<dyn PhysicalExpr>;
+
+/// A scan's predicate, over the slots that have statistics.
+///
+/// One item of a list, or one value of a map, lies within the bounds of all the values in its leaf.
+/// It may be NULL in any row, and the summary of a repeated leaf never counts NULLs.
 #[derive(Debug)]
 pub(crate) struct LeafPruning {
-    predicate: Arc<dyn PhysicalExpr>,
-    layout: Arc<Layout>,
+    predicate: Expr,
     fields: Fields,
-    /// The leaves that the predicate reads.
+    /// The first leaf of each of `fields`.
+    first_leaves: Vec<usize>,
+    /// The leaves that the predicate reads, apart from repeated ones, whose pages are not pruned.
     pub leaves: Arc<[usize]>,
+    pub reads_one_leaf: bool,
     current: PerGeneration<Option<Arc<LeafPruner>>>,
 }
 
 impl LeafPruning {
-    pub fn new(predicate: Arc<dyn PhysicalExpr>, layout: &Arc<Layout>, fields: &Fields) -> Self {
-        let mut access = AccessTree::default();
-        access.insert_expr(&predicate);
+    /// `predicate` is over `slots`.
+    pub fn new(predicate: &Expr, slots: &[Slot], layout: &Layout) -> Self {
+        let read: Vec<_> = slots_of(predicate).into_iter().map(|slot| &slots[slot]).collect();
+        let (fields, first_leaves): (Vec<_>, Vec<_>) = (read.iter())
+            .filter_map(|slot| match &slot.part {
+                None | Some(Part::Item(_)) => Some((Arc::clone(&slot.field), slot.first_leaf)),
+                Some(Part::Value(_, leaf)) => Some((Arc::clone(&slot.field), *leaf)),
+                Some(Part::AnyItem(_, item)) => Some((
+                    Arc::new(item.as_ref().clone().with_name(item_name(slot))),
+                    slot.first_leaf,
+                )),
+                Some(Part::Keys | Part::Length) => None,
+            })
+            .unzip();
+        let mut leaves: Vec<_> = read.iter().flat_map(|slot| slot.leaves()).collect();
+        leaves.sort_unstable();
+        leaves.dedup();
+        let reads_one_leaf = leaves.len() == 1;
+        leaves.retain(|leaf| layout.parquet().columns()[*leaf].max_rep_level() == 0);
+        let has_item_tests = read.iter().any(|slot| matches!(slot.part, Some(Part::AnyItem(..))));
         Self {
-            leaves: access.resolve(fields).leaves.into(),
-            layout: Arc::clone(layout),
-            fields: fields.clone(),
+            predicate: if has_item_tests {
+                with_item_tests(predicate, slots)
+            } else {
+                Arc::clone(predicate)
+            },
+            fields: fields.into(),
+            first_leaves,
+            leaves: leaves.into(),
+            reads_one_leaf,
             current: PerGeneration::default(),
-            predicate,
         }
     }
 
@@ -39,10 +73,48 @@ impl LeafPruning {
     pub fn pruner(&self) -> Option<Arc<LeafPruner>> {
         self.current.get(&self.predicate, || {
             let pruner = Pruner::new(&self.predicate, &self.fields)?;
-            let leaves = pruner.columns().iter().map(|(path, _)| self.layout.leaf_of(path));
+            let leaves = pruner.columns().iter().map(|(path, _)| {
+                let (at, field) = self.fields.find(path.root())?;
+                Some(
+                    self.first_leaves[at]
+                        + leaf_position(field.data_type(), &path.segments()[1..])?,
+                )
+            });
             Some(Arc::new(LeafPruner { leaves: leaves.collect::<Option<_>>()?, pruner }))
         })
     }
+}
+
+fn item_name(slot: &Slot) -> String {
+    format!("{}[]", slot.field.name())
+}
+
+/// `predicate`, with "any item passes" replaced by its condition on a column that stands for that
+/// item. Under a negation no such item need exist, so only `AND` and `OR` are looked into.
+fn with_item_tests(predicate: &Expr, slots: &[Slot]) -> Expr {
+    let replaced = Arc::clone(predicate).transform_down(|node| {
+        let slot = node.downcast_ref::<Column>().map(|column| &slots[column.index()]);
+        if let Some(slot @ Slot { part: Some(Part::AnyItem(condition, _)), .. }) = slot {
+            let item: Expr = Arc::new(Column::new(&item_name(slot), 0));
+            let rename = |it: Expr| {
+                Ok(Transformed::yes(if it.is::<Column>() { Arc::clone(&item) } else { it }))
+            };
+            return Ok(Transformed::new(
+                Arc::clone(condition).transform_up(rename)?.data,
+                true,
+                TreeNodeRecursion::Jump,
+            ));
+        }
+        let joins = node
+            .downcast_ref::<BinaryExpr>()
+            .is_some_and(|it| matches!(it.op(), Operator::And | Operator::Or));
+        Ok(Transformed::new(
+            node,
+            false,
+            if joins { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Jump },
+        ))
+    });
+    replaced.map_or_else(|_| Arc::clone(predicate), |replaced| replaced.data)
 }
 
 /// A pruner, and the leaf of each of its columns.

@@ -55,7 +55,7 @@ impl RowGroups {
         let group_count = file.columns.metadata().num_row_groups();
 
         let candidates = queue.len();
-        let has_one_leaf = file.plan.pruning.as_ref().is_some_and(|it| it.leaves.len() == 1);
+        let has_one_leaf = file.plan.pruning.as_ref().is_some_and(|it| it.reads_one_leaf);
         let same_as_file = pruned_as_file && group_count == 1 && has_one_leaf;
         if let Some(pruner) = pruner.as_ref().filter(|_| options.pruning && !same_as_file) {
             let _timer = metrics.statistics_eval_time.timer();
@@ -216,7 +216,7 @@ fn nearest_cut(file: &OpenFile, edges: &[usize], row: usize, partitions: usize) 
     let Some(&end) = edges.get(next) else { return total };
     let (start, group) = (edges[next - 1], next - 1);
     let is_shared = file.is_local()
-        && !file.plan.has_fallback()
+        && file.plan.reads_in_windows()
         && end - start > total / MIN_SHARED_FRACTION
         && file.uncompressed_size(group) >= MIN_SHARED_BYTES;
     let step = (end - start).div_ceil(if is_shared { partitions } else { 1 });

@@ -132,8 +132,7 @@ impl FileReader {
 
     /// How many rows of `group` to filter and decode at a time.
     fn window_rows(&self, group: &GroupReader) -> usize {
-        // The parquet crate starts each window from the top of its chunks.
-        if !self.file.is_local() || self.file.plan.has_fallback() {
+        if !self.file.is_local() || !self.file.plan.reads_in_windows() {
             return MAX_WINDOW_ROWS;
         }
         let bytes_per_row =

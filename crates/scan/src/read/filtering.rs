@@ -7,8 +7,9 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::instant::Instant;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion_fastscan_common::RowFilterMode;
-use datafusion_fastscan_parquet::decode::{ChunkDecoder, FilterError, Selection, Verdicts};
+use datafusion_fastscan_parquet::decode::{FilterError, Reading, Selection, Verdicts};
 
+use super::decoder::Decoder;
 use super::fallback::FallbackBatches;
 use super::group::GroupReader;
 use super::output::{Position, concatenated};
@@ -84,42 +85,51 @@ impl Run {
         let Some(first) = self.groups.first() else { return 0.0 };
         let size =
             |leaf| self.file.columns.chunk(first.candidate.group, leaf).uncompressed_size as f64;
-        self.file.plan.slots[slot].leaves().map(size).sum::<f64>() / first.rows() as f64
+        self.file.plan.slots[slot].slot.leaves().map(size).sum::<f64>() / first.rows() as f64
     }
 
     /// Drops the row groups in which all pages refer to a dictionary that has no match, without
     /// reading those pages.
     async fn prune_by_dictionary(&mut self, condition: &Condition) -> Result<()> {
         let (file, slot) = (Arc::clone(&self.file), condition.slots[0]);
-        let leaf = file.plan.slots[slot].slot.first_leaf;
-        for group in &mut self.groups {
-            let (position, is_dense) =
-                (group.candidate.group, group.candidate.rows.count() * 8 >= group.rows());
-            let chunk = file.columns.chunk(position, leaf);
-            if file.columns.byte_count(position, leaf)
-                < DICTIONARY_FIRST_BYTES[usize::from(!file.is_local())]
-                || chunk
-                    .data_pages()
-                    .is_none_or(|pages| Some(pages) != chunk.dictionary_encoded_pages())
-                || !(is_dense && file.scan.options.pruning)
-            {
-                continue;
-            }
-            group.open(slot);
-            let Some(decoder) = &mut group.decoders[slot] else { continue };
-            if let Some(range) = decoder.missing_dictionary() {
-                let bytes = file.fetch(vec![range]).await?;
-                decoder
-                    .supply(&group.selection, &bytes)
-                    .map_err(|cause| file.damaged(leaf, cause))?;
-            }
-            let _timer = file.metrics.compute.timer();
-            let ruled_out = decoder
-                .dictionary_rules_out(condition, group.verdicts.entry(condition.id).or_default());
-            if ruled_out.map_err(|cause| file.damaged(leaf, cause))? {
-                group.selection.remove(group.selection.window());
-                group.candidate.rows = Default::default();
-                file.metrics.pruned_by_dictionary.add(1);
+        let planned = &file.plan.slots[slot];
+        if !file.scan.options.pruning
+            || matches!(planned.repeated, Some((Reading::Whole(_) | Reading::Length, _)))
+        {
+            return Ok(());
+        }
+        for group in self.groups.iter_mut().filter(|it| it.candidate.rows.count() * 8 >= it.rows())
+        {
+            let position = group.candidate.group;
+            let size: u64 =
+                planned.slot.leaves().map(|leaf| file.columns.byte_count(position, leaf)).sum();
+            for (nth, leaf) in planned.slot.leaves().enumerate() {
+                let chunk = file.columns.chunk(position, leaf);
+                if size < DICTIONARY_FIRST_BYTES[usize::from(!file.is_local())]
+                    || chunk
+                        .data_pages()
+                        .is_none_or(|pages| Some(pages) != chunk.dictionary_encoded_pages())
+                {
+                    continue;
+                }
+                group.open(slot);
+                let decoder = opened(&mut group.decoders, slot)?;
+                if let Some(range) = decoder.leaves()[nth].missing_dictionary() {
+                    let bytes = file.fetch(vec![range]).await?;
+                    let supplied = decoder.leaves()[nth].supply(&Selection::new(0..0, []), &bytes);
+                    supplied.map_err(|cause| file.damaged(leaf, cause))?;
+                }
+                let (_timer, verdicts) =
+                    (file.metrics.compute.timer(), group.verdicts.entry(condition.id).or_default());
+                if decoder
+                    .dictionary_rules_out(nth, condition, verdicts)
+                    .map_err(|cause| file.damaged(leaf, cause))?
+                {
+                    group.selection.remove(group.selection.window());
+                    group.candidate.rows = Default::default();
+                    file.metrics.pruned_by_dictionary.add(1);
+                    break;
+                }
             }
         }
         Ok(())
@@ -208,7 +218,7 @@ impl Run {
 /// Runs tests on one row group, whose slots all have decoders.
 struct Tester<'a> {
     file: &'a OpenFile,
-    decoders: &'a mut [Option<Box<ChunkDecoder>>],
+    decoders: &'a mut [Option<Decoder>],
     verdicts: &'a mut HashMap<u64, Verdicts>,
 }
 
@@ -252,27 +262,19 @@ impl Tester<'_> {
         condition: &Condition,
         selection: &mut Selection,
     ) -> Result<(), Failure> {
-        let (mut rest, positions) = (selection.window(), &mut Vec::new());
-        loop {
-            let rows = selection.next_rows(&mut rest, self.file.scan.batch_size, positions);
-            if rows.is_empty() {
-                return Ok(());
-            }
+        selection.retain_by(selection.window(), self.file.scan.batch_size, |rows| {
             let read = |slot: &usize| -> Result<ArrayRef> {
                 opened(self.decoders, *slot)?
-                    .read_briefly(&rows)
+                    .read_briefly(rows)
                     .map_err(|cause| self.file.damaged_slot(*slot, cause))
             };
             let slots = condition.slots.iter().map(read).collect::<Result<_>>()?;
             self.file.metrics.tested_by_value.add(rows.len());
-            selection
-                .retain(&rows, &condition.evaluate(slots, rows.len()).map_err(Failure::Condition)?);
-        }
+            condition.evaluate(slots, rows.len()).map_err(Failure::Condition)
+        })
     }
 }
 
-fn opened(decoders: &mut [Option<Box<ChunkDecoder>>], slot: usize) -> Result<&mut ChunkDecoder> {
-    decoders[slot]
-        .as_deref_mut()
-        .ok_or_else(|| internal_datafusion_err!("slot {slot} was not opened"))
+fn opened(decoders: &mut [Option<Decoder>], slot: usize) -> Result<&mut Decoder> {
+    decoders[slot].as_mut().ok_or_else(|| internal_datafusion_err!("slot {slot} was not opened"))
 }

@@ -3,12 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use datafusion_fastscan_footer::internal::metadata::ChunkPages;
-use datafusion_fastscan_parquet::decode::{ChunkDecoder, PageIndex, Selection, Verdicts};
+use datafusion_fastscan_parquet::decode::Rows;
+use datafusion_fastscan_parquet::decode::{
+    ChunkDecoder, PageIndex, RepeatedDecoder, Selection, Verdicts,
+};
 
+use super::decoder::Decoder;
 use crate::file::OpenFile;
 use crate::prune::row_groups::Candidate;
+use crate::read_plan::per_entry::PerEntry;
 
 /// How much of a local chunk without a page index is read at a time.
 const LOCAL_BLOCK: u64 = 1 << 20;
@@ -21,9 +27,11 @@ pub(super) struct GroupReader {
     /// The rows of the present window that are still wanted.
     pub selection: Selection,
     /// The decoder of each slot that has been needed.
-    pub decoders: Vec<Option<Box<ChunkDecoder>>>,
+    pub decoders: Vec<Option<Decoder>>,
     /// What each condition makes of its slot's dictionary.
     pub verdicts: HashMap<u64, Verdicts>,
+    /// What each output makes of it, or `None` if that has failed.
+    results: HashMap<usize, Option<ArrayRef>>,
 }
 
 impl GroupReader {
@@ -35,6 +43,7 @@ impl GroupReader {
             selection: Selection::new(0..0, []),
             decoders,
             verdicts: HashMap::new(),
+            results: HashMap::new(),
         }
     }
 
@@ -77,7 +86,7 @@ impl GroupReader {
         if self.candidate.pages.is_none() && selected > 0 && is_sparse {
             let unopened = slots.iter().filter(|slot| self.decoders[**slot].is_none());
             let leaves: Vec<_> =
-                unopened.flat_map(|slot| self.file.plan.slots[*slot].leaves()).collect();
+                unopened.flat_map(|slot| self.file.plan.slots[*slot].slot.leaves()).collect();
             self.candidate.pages =
                 self.file.page_index(self.candidate.group, leaves.into_iter()).await?;
         }
@@ -91,15 +100,48 @@ impl GroupReader {
         }
         let (planned, group) = (&self.file.plan.slots[slot], self.candidate.group);
         let (leaf, columns) = (planned.slot.first_leaf, &self.file.columns);
+        let chunks = columns.metadata().row_group(group);
+        if let Some((reading, types)) = &planned.repeated {
+            let leaves = planned.slot.leaves().zip(types).map(|(leaf, data_type)| {
+                (
+                    chunks.column(leaf),
+                    data_type.clone(),
+                    self.index(leaf).map(|it| it.locations.as_slice()),
+                )
+            });
+            let decoder = RepeatedDecoder::new(leaves.collect(), self.rows(), reading.clone());
+            self.decoders[slot] = Some(Decoder::Repeated(Box::new(decoder)));
+            return;
+        }
         let dictionary_encoded = columns.chunk(group, leaf).dictionary_encoded_pages();
         let index =
             self.index(leaf).map(|it| PageIndex { locations: &it.locations, dictionary_encoded });
         let block = if self.file.is_local() { LOCAL_BLOCK } else { u64::MAX };
-        let (chunk, data_type) =
-            (columns.metadata().row_group(group).column(leaf), planned.slot.field.data_type());
-        let decoder = ChunkDecoder::new(chunk, self.rows(), data_type.clone(), index, block);
-        self.decoders[slot] =
-            Some(Box::new(decoder.retaining(if planned.is_reused { RETAINED_BYTES } else { 0 })));
+        let data_type = planned.slot.field.data_type().clone();
+        let decoder = ChunkDecoder::new(chunks.column(leaf), self.rows(), data_type, index, block);
+        let decoder = decoder.retaining(if planned.is_reused { RETAINED_BYTES } else { 0 });
+        self.decoders[slot] = Some(Decoder::Flat(Box::new(decoder)));
+    }
+
+    /// The values of `output` in `rows`, if they can be looked up by dictionary codes.
+    pub fn look_up(&mut self, output: &PerEntry, rows: &Rows<'_>) -> Result<Option<ArrayRef>> {
+        let (known, damaged) =
+            (self.results.get(&output.output), |cause| self.file.damaged_slot(output.slot, cause));
+        let Some(Decoder::Flat(decoder)) = &mut self.decoders[output.slot] else { return Ok(None) };
+        let max_entries = match known {
+            Some(None) => return Ok(None),
+            Some(Some(_)) => usize::MAX,
+            None => self.selection.count(),
+        };
+        let Some(codes) = decoder.read_codes(rows, max_entries).map_err(damaged)? else {
+            return Ok(None);
+        };
+        let compute = || output.results(&decoder.read_dictionary().ok()?);
+        let Some(results) = self.results.entry(output.output).or_insert_with(compute) else {
+            return Ok(None);
+        };
+        self.file.metrics.computed_by_code.add(rows.len());
+        PerEntry::look_up(results, &codes).map(Some)
     }
 
     pub fn memory_size(&self) -> usize {
@@ -111,25 +153,36 @@ impl GroupReader {
 impl Drop for GroupReader {
     fn drop(&mut self) {
         let (metrics, plan) = (&self.file.metrics, &self.file.plan);
-        for verdicts in self.verdicts.values() {
+        let of_items = self.decoders.iter().filter_map(|decoder| match decoder {
+            Some(Decoder::Repeated(decoder)) => Some(decoder.item_verdicts()),
+            _ => None,
+        });
+        for verdicts in self.verdicts.values().chain(of_items) {
             metrics.tested_by_code.add(verdicts.rows_by_code);
             metrics.tested_by_value.add(verdicts.rows_by_value);
         }
         for (planned, decoder) in
-            plan.slots.iter().zip(&self.decoders).filter(|(it, _)| it.has_decoder)
+            plan.slots.iter().zip(&mut self.decoders).filter(|(it, _)| it.has_decoder)
         {
-            let counts = decoder.as_ref().map(|decoder| decoder.page_counts()).unwrap_or_default();
-            let claimed =
-                self.file.columns.chunk(self.candidate.group, planned.slot.first_leaf).data_pages();
-            if !self.candidate.is_shared {
-                metrics
-                    .pages_skipped
-                    .add(counts.listed.max(claimed.unwrap_or(0)) - counts.decompressed);
-            }
-            metrics.decoded_flat.add(usize::from(counts.decompressed > 0));
-            metrics.dictionaries_skipped.add(counts.skipped_dictionary.into());
-            if counts.was_misled {
-                metrics.count_fallback("dictionary_needed");
+            let decoders = decoder.as_mut().map(Decoder::leaves).unwrap_or_default();
+            for (nth, leaf) in planned.slot.leaves().enumerate() {
+                let counts = decoders.get(nth).map(ChunkDecoder::page_counts).unwrap_or_default();
+                let claimed = self.file.columns.chunk(self.candidate.group, leaf).data_pages();
+                if !self.candidate.is_shared {
+                    metrics
+                        .pages_skipped
+                        .add(counts.listed.max(claimed.unwrap_or(0)) - counts.decompressed);
+                }
+                let decoded = if planned.repeated.is_some() {
+                    &metrics.decoded_repeated
+                } else {
+                    &metrics.decoded_flat
+                };
+                decoded.add(usize::from(counts.decompressed > 0));
+                metrics.dictionaries_skipped.add(counts.skipped_dictionary.into());
+                if counts.was_misled {
+                    metrics.count_fallback("dictionary_needed");
+                }
             }
         }
     }

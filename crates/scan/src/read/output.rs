@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_null_array,
+};
 use datafusion::arrow::compute::concat;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion_fastscan_parquet::decode::Rows;
@@ -12,6 +14,7 @@ use super::fallback::FallbackBatches;
 use super::group::GroupReader;
 use super::run::Run;
 use crate::file::OpenFile;
+use crate::read_plan::PlannedSlot;
 
 /// The rows of a batch that lie in one group of its run.
 pub(super) struct Piece {
@@ -116,30 +119,37 @@ impl Output {
         let pieces = if needs_rows { self.position.take(groups, rows) } else { Vec::new() };
         let others = self.fallback.as_mut().map(|batches| batches.next(file, rows)).transpose()?;
         let mut others = others.into_iter().flatten();
-        let read =
-            |(slot, planned): (usize, &crate::read_plan::PlannedSlot)| match planned.has_decoder {
-                true => concatenated(file, groups, &pieces, slot),
-                false => others
-                    .next()
-                    .ok_or_else(|| internal_datafusion_err!("slot {slot} was not decoded")),
-            };
+        let (mut given, mut readers) = (vec![None; file.plan.output_count()], file.plan.readers.clone());
+        if let [piece] = &pieces[..] {
+            for output in &file.plan.per_entry {
+                given[output.output] = groups[piece.group].look_up(output, &piece.rows())?;
+                readers[output.slot] -= usize::from(given[output.output].is_some());
+            }
+        }
+        let read = |(slot, planned): (usize, &PlannedSlot)| match planned.has_decoder {
+            true if readers[slot] == 0 && planned.slot.field.is_nullable() => Ok(new_null_array(planned.slot.field.data_type(), rows)),
+            true => concatenated(file, groups, &pieces, slot),
+            false => others.next().ok_or_else(|| internal_datafusion_err!("slot {slot} was not decoded")),
+        };
         let slots = planned.iter().enumerate().map(read).collect::<Result<_>>()?;
         pieces.iter().for_each(|piece| groups[piece.group].release_before(piece.rows().span().end));
         if !planned.is_empty() {
             file.metrics.rows_decoded.add(rows);
         }
-        let places = file_number.map_or_else(Vec::new, |number| places(number, groups, &pieces));
-        file.plan.project(slots, rows, places).map(Some)
+        if let (Some(number), Some(last_two)) = (file_number, given.last_chunk_mut()) {
+            *last_two = places(number, groups, &pieces).map(Some);
+        }
+        file.plan.project(slots, rows, given).map(Some)
     }
 }
 
-fn places(file_number: u32, groups: &[GroupReader], pieces: &[Piece]) -> Vec<ArrayRef> {
+fn places(file_number: u32, groups: &[GroupReader], pieces: &[Piece]) -> [ArrayRef; 2] {
     let mut in_file = Vec::with_capacity(pieces.iter().map(|piece| piece.rows().len()).sum());
     for piece in pieces {
         let first_row = groups[piece.group].candidate.first_row;
         piece.rows().for_each(|row| in_file.push((first_row + row) as u64));
     }
-    vec![
+    [
         Arc::new(UInt32Array::from_value(file_number, in_file.len())),
         Arc::new(UInt64Array::from(in_file)),
     ]

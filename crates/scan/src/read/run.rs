@@ -35,7 +35,7 @@ impl Run {
 
     /// The bytes that `slots` take in the file, in the groups of this run.
     pub fn stored_size(&self, slots: impl Iterator<Item = usize>) -> u64 {
-        let leaves = slots.flat_map(|slot| self.file.plan.slots[slot].leaves());
+        let leaves = slots.flat_map(|slot| self.file.plan.slots[slot].slot.leaves());
         let sizes = |leaf| {
             self.groups.iter().map(move |it| self.file.columns.byte_count(it.candidate.group, leaf))
         };
@@ -92,10 +92,9 @@ impl Run {
             for group in self.live() {
                 for &slot in slots {
                     if let Some(decoder) = &mut group.decoders[slot] {
-                        let leaf = file.plan.slots[slot].slot.first_leaf;
                         decoder
                             .supply(&group.selection, &bytes)
-                            .map_err(|cause| file.damaged(leaf, cause))?;
+                            .map_err(|cause| file.damaged_slot(slot, cause))?;
                     }
                 }
             }

@@ -73,9 +73,10 @@ impl OptimizerRule for RelaxNullability {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        match plan {
-            LogicalPlan::Statement(_) => self.relax_plan(plan, &config.options()),
-            other => Ok(Transformed::no(other)),
+        // Only a statement that is being prepared has no start time.
+        match config.query_execution_start_time() {
+            None => self.relax_plan(plan, &config.options()),
+            Some(_) => Ok(Transformed::no(plan)),
         }
     }
 }

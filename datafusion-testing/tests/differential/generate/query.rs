@@ -13,6 +13,8 @@ use super::values::{Domain, cast_sql, quoted};
 const COMPARISONS: [&str; 10] =
     ["=", "=", "=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"];
 
+const POSITIONS: [i32; 9] = [1, 1, 1, 2, 3, 9, 0, -1, -2];
+
 #[derive(Debug, Clone)]
 pub struct Query {
     pub sql: String,
@@ -43,6 +45,11 @@ impl<'a> Queries<'a> {
         let (outputs, filter) = (self.outputs(), self.predicate(2));
         let optional =
             if self.random.random() { format!(" WHERE {filter}") } else { String::new() };
+        if self.random.random_bool(0.2)
+            && let Some(sql) = self.unnest(&optional)
+        {
+            return Query { sql, rows: Rows::InAnyOrder };
+        }
         let (leaf, limit) = (self.leaf().0, *self.pick(&[1, 3, 10, 70]));
         let (sql, rows) = match self.random.random_range(0..16) {
             0..6 => (format!("SELECT {outputs} FROM t WHERE {filter}"), Rows::InAnyOrder),
@@ -129,6 +136,11 @@ impl<'a> Queries<'a> {
     }
 
     fn test(&mut self) -> String {
+        if self.random.random_bool(0.1)
+            && let Some(test) = self.test_of_items()
+        {
+            return test;
+        }
         let (leaf, domain) = self.leaf();
         let (op, not) = (self.pick(&COMPARISONS), self.pick(&["", "", "NOT "]));
         let value = domain.literal(self.random);
@@ -161,23 +173,75 @@ impl<'a> Queries<'a> {
 
     /// A way into a column, which ends early at each step with probability `stop`.
     fn path(&mut self, stop: f64) -> (String, Option<Domain>) {
+        let (sql, column) = self.place(stop);
+        (sql, if let Shape::Leaf(domain) = column.shape { Some(domain) } else { None })
+    }
+
+    fn place(&mut self, stop: f64) -> (String, Column) {
         // The nested columns come first, and a wide table must not drown them.
         let among = if self.random.random() { 3 } else { self.columns.len() };
-        let mut column = self.columns[..among].choose(self.random).unwrap();
-        let mut sql = format!("t.\"{}\"", column.name);
+        let column = self.columns[..among].choose(self.random).unwrap().clone();
+        self.descend(format!("t.\"{}\"", column.name), &column, stop)
+    }
+
+    /// A list or a map and what it holds, if one is found soon.
+    fn container(&mut self) -> Option<(String, Column, bool)> {
+        (0..12).find_map(|_| match self.place(0.5) {
+            (sql, Column { shape: Shape::List(item), .. }) => Some((sql, *item, true)),
+            (sql, Column { shape: Shape::Map(value), .. }) => Some((sql, *value, false)),
+            _ => None,
+        })
+    }
+
+    fn test_of_items(&mut self) -> Option<String> {
+        let (sql, item, is_list) = self.container()?;
+        let not = self.pick(&["", "", "NOT "]);
+        Some(match (&item.shape, is_list, self.random.random_range(0..4)) {
+            (Shape::Leaf(domain), true, 0..2) => {
+                format!("({not}array_has({sql}, {}))", domain.literal(self.random))
+            }
+            (Shape::Leaf(domain), true, 2) => {
+                let values = [(); 2].map(|()| domain.literal(self.random)).join(", ");
+                format!("({not}array_has_any({sql}, [{values}]))")
+            }
+            (_, true, 0..2) => format!("(array_length({sql}) = 2)"),
+            (_, false, 0..2) => format!("({not}array_has(map_keys({sql}), 'b'))"),
+            _ => format!("(cardinality({sql}) {} 1)", self.pick(&COMPARISONS)),
+        })
+    }
+
+    fn unnest(&mut self, filter: &str) -> Option<String> {
+        let (list, item, true) = self.container()? else { return None };
+        let (leaf, Column { shape: Shape::Leaf(domain), .. }) =
+            self.descend("e".into(), &item, 0.0)
+        else {
+            return None;
+        };
+        let output = self.descend("e".into(), &item, 0.2).0;
+        let test = format!("{leaf} {} {}", self.pick(&COMPARISONS), domain.literal(self.random));
+        let test = if self.random.random_bool(0.7) { test } else { "true".into() };
+        Some(format!(
+            "SELECT id, {output} AS o FROM (SELECT id, unnest({list}) AS e FROM t{filter}) WHERE {test}"
+        ))
+    }
+
+    fn descend(&mut self, mut sql: String, mut column: &Column, stop: f64) -> (String, Column) {
         loop {
             let step;
             (column, step) = match &column.shape {
-                Shape::Leaf(domain) => return (sql, Some(domain.clone())),
-                _ if self.random.random_bool(stop) => return (sql, None),
+                Shape::Leaf(_) => return (sql, column.clone()),
+                _ if self.random.random_bool(stop) => return (sql, column.clone()),
                 Shape::Struct(children) => {
                     let child = children.choose(self.random).unwrap();
                     (child, quoted(&child.name))
                 }
-                Shape::List(item) => (item.as_ref(), "1".to_owned()),
-                Shape::Map(value) => {
-                    (value.as_ref(), quoted(MAP_KEYS.choose(self.random).unwrap()))
+                Shape::List(item) => {
+                    (item.as_ref(), POSITIONS.choose(self.random).unwrap().to_string())
                 }
+                Shape::Map(value) => (
+                    value.as_ref(),
+                    quoted([&MAP_KEYS[..], &["absent"]].concat().choose(self.random).unwrap()),
+                ),
             };
             sql = format!("{sql}[{step}]");
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array,
+    Array, ArrayRef, ListArray, MapArray, StringArray, StructArray, new_null_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
@@ -66,10 +66,10 @@ impl Column {
     }
 
     pub fn random(random: &mut SmallRng, name: &str, depth: usize) -> Self {
-        let shape = match random.random_range(0..if depth == 0 { 1 } else { 12 }) {
+        let shape = match random.random_range(0..if depth == 0 { 1 } else { 16 }) {
             0..6 => Shape::Leaf(Domain::random(random)),
             6..10 => Shape::Struct(columns(random, depth - 1)),
-            10 => Shape::List(Box::new(Self::random(random, "item", depth - 1))),
+            10..14 => Shape::List(Box::new(Self::random(random, "item", depth - 1))),
             _ => Shape::Map(Box::new(Self::random(random, "value", depth - 1))),
         };
         Self { name: name.to_owned(), shape }
@@ -128,7 +128,8 @@ impl Column {
                         Arc::new(ListArray::new(item.field(), offsets(), items.expected, nulls)),
                     )
                 } else {
-                    let keys = lengths.iter().flat_map(|length| &MAP_KEYS[..*length]);
+                    // A key may come twice, and then its first value counts.
+                    let keys = (0..items.expected.len()).map(|_| MAP_KEYS.choose(random).unwrap());
                     let keys = Arc::new(StringArray::from_iter_values(keys.collect::<Vec<_>>()));
                     let pairs =
                         StructArray::new(pair(item.field()), vec![keys, items.expected], None);

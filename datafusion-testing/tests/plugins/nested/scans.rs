@@ -137,7 +137,7 @@ async fn bloom_filters_on_leaves_prune_row_groups() {
 }
 
 #[tokio::test]
-async fn a_filter_goes_first_where_that_pays() {
+async fn a_filter_goes_first_unless_that_is_turned_off() {
     let (_folder, context) = open(NestedExt::with_fastscan_nested).await;
     let (rare, common) = ("s.request.http.scattered = 518", "s.request.http.half = 1");
     let query = async |mode: &str, predicate: &str| {
@@ -154,30 +154,7 @@ async fn a_filter_goes_first_where_that_pays() {
 
     let (chosen, always) = (query("auto", common).await, query("always", common).await);
     assert_eq!((chosen.rows.len(), chosen.sorted()), (2000, always.sorted()));
-    assert!(chosen.metric("row_groups_decoded_together") >= 10);
-    assert_eq!(always.metric("pushdown_rows_pruned"), 2000);
-}
-
-#[tokio::test]
-async fn the_length_of_the_skips_decides_and_not_the_share_alone() {
-    let folder = Folder::new();
-    // Each file is one run: the first is the trial, and the second shows the choice.
-    for name in ["a.parquet", "b.parquet"] {
-        folder.put(name, encode(&wide(3, 0..20_000), layout(2_000, 500)));
-    }
-    let cases = [
-        ("c0 % 100 = 0", 400, true),
-        ("c0 % 40 = 0", 1_000, false),
-        ("c0 % 400 < 200", 20_000, true),
-        ("c0 % 2000 < 1800", 36_000, false),
-    ];
-    let context = folder.open(NestedExt::with_fastscan_nested).await;
-    run(&context, "SET datafusion.execution.target_partitions = 1").await;
-    for (predicate, rows, pays) in cases {
-        let query = run(&context, &format!("SELECT c1, c2 FROM t WHERE {predicate}")).await;
-        let together = query.metric("row_groups_decoded_together");
-        assert_eq!((query.rows.len(), together), (rows, if pays { 0 } else { 10 }), "{predicate}");
-    }
+    assert_eq!([chosen, always].map(|it| it.metric("pushdown_rows_pruned")), [2000; 2]);
 }
 
 #[tokio::test]

@@ -1,84 +1,70 @@
-//! Gives a value from a data file the table's type.
+//! Gives a value from a file the table's type, with each struct field taken from a given place.
 //!
 //! A cast would pair struct fields by name, which is wrong after a rename.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray,
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array,
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
     DataType, FieldRef, Fields, Schema, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType,
 };
-use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::common::nested_struct::cast_column;
+use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::absent::{AbsentFields, PartitionValues};
-use super::field_ids::{FieldIds, Siblings};
+use crate::access::AccessTree;
+use crate::leaves::map_halves;
 
 /// Where each part of the table's type is in the file's.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Layout {
+pub enum FieldMapping {
+    /// A value that is only cast.
     Leaf,
-    /// Each of the table's fields.
-    Struct(Vec<Child>),
-    List(Box<Layout>),
+    /// Each of the table's fields, by its name there.
+    Struct(BTreeMap<String, Child>),
+    /// The items.
+    List(Box<FieldMapping>),
     /// The key and the value.
-    Map(Vec<Child>),
+    Map(Box<[FieldMapping; 2]>),
 }
 
+/// Where one of a struct's fields comes from.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Child {
+pub enum Child {
     /// In the file, under this name.
-    Stored(String, Layout),
+    Stored(String, FieldMapping),
     /// Not in the file, so this value in every row.
     Absent(ScalarValue),
 }
 
-/// Works out the [`Layout`] of a field in one file.
-pub(super) struct Matcher<'a> {
-    pub ids: &'a FieldIds,
-    pub absent: &'a AbsentFields,
-    pub partition: &'a PartitionValues,
-}
-
-impl Matcher<'_> {
-    pub fn layout(&self, table: &FieldRef, file: &FieldRef) -> Result<Layout> {
-        use DataType::{FixedSizeList, LargeList, List, Map, Struct};
-
-        let stored = |table, file: &FieldRef| {
-            Ok(Child::Stored(file.name().clone(), self.layout(table, file)?))
-        };
-        match (table.data_type(), file.data_type()) {
-            (Struct(wanted), Struct(present)) => {
-                let present = Siblings::new(present);
-                let children = wanted.iter().map(|child| match self.ids.find(child, &present)? {
-                    Some((_, found)) => stored(child, found),
-                    None => self.absent.value(child, self.partition).map(Child::Absent),
-                });
-                children.collect::<Result<_>>().map(Layout::Struct)
+impl FieldMapping {
+    /// What it reads of a file's value to make a `target`.
+    pub(super) fn access(&self, target: &DataType) -> AccessTree {
+        let mut tree = AccessTree::default();
+        match (self, target, map_halves(target)) {
+            (Self::Struct(children), DataType::Struct(fields), _) => {
+                for field in fields {
+                    if let Some(Child::Stored(name, mapping)) = children.get(field.name()) {
+                        tree.graft(std::slice::from_ref(name), &mapping.access(field.data_type()));
+                    }
+                }
             }
-            (List(wanted), List(item) | LargeList(item) | FixedSizeList(item, _)) => {
-                Ok(Layout::List(Box::new(self.layout(wanted, item)?)))
+            (Self::List(items), DataType::List(item), _) => return items.access(item.data_type()),
+            (Self::Map(halves), _, Some([_, value])) => {
+                tree.graft(&[String::new()], &halves[1].access(value.data_type()))
             }
-            (Map(wanted, _), Map(present, _)) => {
-                let pairs = struct_fields(wanted)?.iter().zip(struct_fields(present)?);
-                let children = pairs.map(|(table, file)| stored(table, file));
-                children.collect::<Result<_>>().map(Layout::Map)
-            }
-            (wanted, present) if wanted.is_nested() || present.is_nested() => {
-                exec_err!("column {} is {wanted}, but {present} in a data file", table.name())
-            }
-            _ => Ok(Layout::Leaf),
+            _ => return AccessTree::everything(),
         }
+        tree
     }
-}
 
-impl Layout {
     fn apply(&self, array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         Ok(match (self, target, array.data_type()) {
             // A cast rounds towards 1970, which would move an earlier time forwards.
@@ -96,18 +82,20 @@ impl Layout {
                 Arc::new(rebuild_struct(array.as_struct(), children, fields)?)
             }
             (
-                Self::List(layout),
+                Self::List(mapping),
                 DataType::List(item),
                 DataType::List(own) | DataType::LargeList(own) | DataType::FixedSizeList(own, _),
             ) => {
                 let list = cast(array, &DataType::List(Arc::clone(own)))?;
                 let (_, offsets, values, nulls) = list.as_list::<i32>().clone().into_parts();
-                let values = layout.apply(&values, item.data_type())?;
+                let values = mapping.apply(&values, item.data_type())?;
                 Arc::new(ListArray::try_new(Arc::clone(item), offsets, values, nulls)?)
             }
             (Self::Map(children), DataType::Map(entry, _), DataType::Map(..)) => {
                 let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
-                let entries = rebuild_struct(&entries, children, struct_fields(entry)?)?;
+                let pair = struct_fields(entry)?;
+                let half = |at: usize| children[at].apply(entries.column(at), pair[at].data_type());
+                let entries = StructArray::try_new(pair.clone(), vec![half(0)?, half(1)?], None)?;
                 Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, false)?)
             }
             (_, _, actual) => return internal_err!("cannot read {actual} as {target}"),
@@ -126,11 +114,23 @@ fn struct_fields(field: &FieldRef) -> Result<&Fields> {
     }
 }
 
-fn rebuild_struct(array: &StructArray, children: &[Child], fields: &Fields) -> Result<StructArray> {
-    let columns = children.iter().zip(fields).map(|(child, field)| match child {
-        Child::Absent(value) => value.to_array_of_size(array.len()),
-        Child::Stored(name, layout) => match array.column_by_name(name) {
-            Some(column) => layout.apply(column, field.data_type()),
+fn rebuild_struct(
+    array: &StructArray,
+    children: &BTreeMap<String, Child>,
+    fields: &Fields,
+) -> Result<StructArray> {
+    let columns = fields.iter().map(|field| match children.get(field.name()) {
+        None => internal_err!("struct field {} has no mapping", field.name()),
+        Some(Child::Absent(value)) if value.is_null() => {
+            Ok(new_null_array(field.data_type(), array.len()))
+        }
+        Some(Child::Absent(value)) => cast_column(
+            &value.to_array_of_size(array.len())?,
+            field.data_type(),
+            &CastOptions::default(),
+        ),
+        Some(Child::Stored(name, mapping)) => match array.column_by_name(name) {
+            Some(column) => mapping.apply(column, field.data_type()),
             None => internal_err!("struct field {name} was not read"),
         },
     });
@@ -138,24 +138,27 @@ fn rebuild_struct(array: &StructArray, children: &[Child], fields: &Fields) -> R
     Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, array.len())?)
 }
 
-/// Applies a [`Layout`] to the value of `input`.
+/// Applies a [`FieldMapping`] to the value of `input`.
 #[derive(Debug, Clone, Eq)]
-pub(super) struct Conform {
+pub struct Conform {
+    /// The value as the file has it.
     pub input: Arc<dyn PhysicalExpr>,
-    pub layout: Layout,
+    /// Where its parts go.
+    pub mapping: FieldMapping,
+    /// The table's field, which may leave out some of the struct fields that `mapping` has.
     pub target: FieldRef,
 }
 
 // Deriving these two does not compile for an `Arc<dyn _>`.
 impl PartialEq for Conform {
     fn eq(&self, other: &Self) -> bool {
-        (&self.input, &self.layout, &self.target) == (&other.input, &other.layout, &other.target)
+        (&self.input, &self.mapping, &self.target) == (&other.input, &other.mapping, &other.target)
     }
 }
 
 impl Hash for Conform {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.input, &self.layout, &self.target).hash(state);
+        (&self.input, &self.mapping, &self.target).hash(state);
     }
 }
 
@@ -172,7 +175,7 @@ impl PhysicalExpr for Conform {
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let array = self.input.evaluate(batch)?.into_array(batch.num_rows())?;
-        self.layout.apply(&array, self.target.data_type()).map(ColumnarValue::Array)
+        self.mapping.apply(&array, self.target.data_type()).map(ColumnarValue::Array)
     }
 
     fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
@@ -207,7 +210,7 @@ mod tests {
         for stored in [Arc::new(micros.clone()) as ArrayRef, Arc::new(nanos)] {
             for zone in [None, Some("UTC")] {
                 let expected = micros.clone().with_timezone_opt(zone);
-                let read = Layout::Leaf.apply(&stored, expected.data_type()).unwrap();
+                let read = FieldMapping::Leaf.apply(&stored, expected.data_type()).unwrap();
                 assert_eq!(read.as_primitive(), &expected);
             }
         }
