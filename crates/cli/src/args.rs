@@ -62,11 +62,15 @@ pub struct ShellArgs {
     #[arg(short = 'p', long)]
     pub data_path: Option<PathBuf>,
 
+    /// A folder that keeps schemas, statistics and the bytes of remote files for later runs
+    #[arg(long, value_name = "DIR", env = "FASTSCAN_CACHE_DIR")]
+    pub cache_dir: Option<PathBuf>,
+
     /// Rows in each batch
     #[arg(short, long)]
     pub batch_size: Option<NonZeroUsize>,
 
-    /// The memory that queries may use, such as 10g. Caches have budgets of their own
+    /// The memory that queries may use, such as 10g. Caches then take at most half as much
     #[arg(short, long, value_parser = size)]
     pub memory_limit: Option<usize>,
 

@@ -29,11 +29,13 @@ pub struct Buckets {
     fetch_credentials: bool,
     /// The latest options of each bucket for which a statement has named an endpoint.
     with_endpoint: HashMap<Url, AwsOptions>,
+    /// The options that each bucket's store was made with.
+    connected: HashMap<Url, Options>,
 }
 
 impl Buckets {
     pub fn new(fetch_credentials: bool) -> Self {
-        Self { fetch_credentials, with_endpoint: HashMap::new() }
+        Self { fetch_credentials, with_endpoint: HashMap::new(), connected: HashMap::new() }
     }
 
     /// As [`Self::connect`] without options, unless the bucket already has a store.
@@ -45,7 +47,8 @@ impl Buckets {
         Ok(())
     }
 
-    /// Registers a new store for the bucket of `location`. A local path needs none.
+    /// Gives the bucket of `location` a store. It keeps the one that it has, and so what is cached
+    /// of its files, unless `options` say how to reach it in another way. A local path needs none.
     pub async fn connect(
         &mut self,
         context: &SessionContext,
@@ -57,6 +60,11 @@ impl Buckets {
         };
         // Without this, DataFusion refuses a statement's `aws.` or `gcp.` options.
         context.register_table_options_extension_from_scheme(bucket.scheme());
+        let mut reach = options.clone();
+        reach.retain(|key, _| !key.starts_with("format.") && !key.starts_with("execution."));
+        if self.connected.get(&bucket).is_some_and(|known| reach.is_empty() || *known == reach) {
+            return Ok(());
+        }
         let store: Arc<dyn ObjectStore> = match bucket.scheme() {
             "s3" | "oss" | "cos" => self.s3_compatible(&bucket, options).await?,
             "gs" | "gcs" => {
@@ -71,6 +79,7 @@ impl Buckets {
             _ => return exec_err!("{location} is not a local, s3, oss, cos, gs or http(s) URL"),
         };
         context.register_object_store(&bucket, store);
+        self.connected.insert(bucket, reach);
         Ok(())
     }
 

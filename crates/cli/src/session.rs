@@ -20,7 +20,9 @@ use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistr
 use datafusion_cli::pool_type::PoolType;
 use datafusion_fastscan::iceberg::IcebergExt;
 use datafusion_fastscan::statistics::FastscanContextExt;
-use datafusion_fastscan::{FastscanExt, FooterExt, NestedExt, StatisticsExt, UringExt};
+use datafusion_fastscan::{
+    FastscanExt, FastscanOptions, FooterExt, NestedExt, StatisticsExt, UringExt,
+};
 
 use crate::args::{PlugIn, ShellArgs};
 use crate::stores::ShellStores;
@@ -81,6 +83,12 @@ fn config(args: &ShellArgs, sql_on_stdin: bool) -> Result<SessionConfig> {
         if std::env::var_os(key.replace('.', "_").to_uppercase()).is_none() {
             options.set(key, default)?;
         }
+    }
+    if let (Some(folder), false) = (&args.cache_dir, args.stock) {
+        let mut ours = FastscanOptions::default();
+        (ours.index_dir, ours.data_cache_dir) =
+            (Some(folder.join("index")), Some(folder.join("data")));
+        options.extensions.insert(ours);
     }
     let mut config = SessionConfig::from(options).with_information_schema(true);
     if let Some(rows) = args.batch_size {

@@ -53,6 +53,11 @@ impl PhysicalExprAdapterFactory for TableTypes {
     }
 }
 
+/// Whether `expr` is one of the conversions that adapters add, which depend on their input alone.
+pub fn is_conversion(expr: &dyn PhysicalExpr) -> bool {
+    expr.is::<Convert>() || expr.is::<Conform>()
+}
+
 #[derive(Debug)]
 struct FileAdapter {
     table: SchemaRef,

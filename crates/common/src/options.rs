@@ -30,6 +30,20 @@ pub struct FastscanOptions {
     pub index_dir: Option<PathBuf>,
     /// The most bytes that the files in `index_dir` hold.
     pub index_size: usize,
+    /// The most bytes that the data cache holds in memory. Zero turns it off, on disk too. It is
+    /// shared as the footer cache is.
+    pub data_cache_size: usize,
+    /// The local folder that keeps the bytes of remote files for later processes, if any.
+    pub data_cache_dir: Option<PathBuf>,
+    /// The most bytes that the files in `data_cache_dir` hold.
+    pub data_cache_dir_size: usize,
+    /// Whether no float column holds a NaN, so that bounds prove everything about it. If one does,
+    /// queries may miss those rows.
+    pub assume_no_nan: bool,
+    /// Makes `SET` refuse the sizes of caches and their folders, and keeps SQL from clearing caches.
+    /// It is for services whose users share caches. SQL cannot change it.
+    pub lock_caches: bool,
+    pub(crate) data_cache_set: SetOrder,
     pub(crate) footer_cache_set: SetOrder,
     pub(crate) statistics_cache_set: SetOrder,
 }
@@ -84,6 +98,12 @@ impl Default for FastscanOptions {
             decoder: true,
             index_dir: None,
             index_size: 1 << 30,
+            data_cache_size: 256 << 20,
+            data_cache_dir: None,
+            data_cache_dir_size: (10u64 << 30).try_into().unwrap_or(usize::MAX),
+            assume_no_nan: false,
+            lock_caches: false,
+            data_cache_set: SetOrder::default(),
             footer_cache_set: SetOrder::default(),
             statistics_cache_set: SetOrder::default(),
         }
@@ -123,6 +143,18 @@ impl ExtensionOptions for FastscanOptions {
         let size = || parse_size(value).ok_or_else(|| invalid("a size such as 512M"));
         let word = value.trim().to_ascii_lowercase();
         match key {
+            _ if self.lock_caches && (key.ends_with("_size") || key.ends_with("_dir")) => {
+                return config_err!(
+                    "fastscan.{key} is locked by the program that runs this session"
+                );
+            }
+            "assume_no_nan" => {
+                self.assume_no_nan = word.parse().map_err(|_| invalid("true or false"))?
+            }
+            "data_cache_size" => {
+                self.data_cache_size = size()?;
+                self.data_cache_set = SetOrder::next();
+            }
             "enabled" => self.enabled = word.parse().map_err(|_| invalid("true or false"))?,
             "decoder" => self.decoder = word.parse().map_err(|_| invalid("true or false"))?,
             "footer_cache_size" => {
@@ -142,10 +174,12 @@ impl ExtensionOptions for FastscanOptions {
                 }
             }
             // Neither is resolved, and a folder of that literal name would surprise its user.
-            "index_dir" if value.contains("://") || value.starts_with('~') => {
+            "index_dir" | "data_cache_dir" if value.contains("://") || value.starts_with('~') => {
                 return Err(invalid("the path of a local folder, without a scheme or ~"));
             }
             "index_dir" => self.index_dir = (!value.is_empty()).then(|| value.into()),
+            "data_cache_dir" => self.data_cache_dir = (!value.is_empty()).then(|| value.into()),
+            "data_cache_dir_size" => self.data_cache_dir_size = size()?,
             "index_size" => self.index_size = size()?,
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();
@@ -196,6 +230,26 @@ impl ExtensionOptions for FastscanOptions {
                 "index_size",
                 format_size(self.index_size),
                 "The most bytes that the files in index_dir hold",
+            ),
+            entry(
+                "data_cache_size",
+                format_size(self.data_cache_size),
+                "The most bytes of remote files, pages and earlier matches kept in memory; 0 is off",
+            ),
+            entry(
+                "data_cache_dir",
+                self.data_cache_dir.iter().map(|folder| folder.to_string_lossy()).collect(),
+                "The local folder that keeps bytes of remote files between processes; '' is off",
+            ),
+            entry(
+                "data_cache_dir_size",
+                format_size(self.data_cache_dir_size),
+                "The most bytes that the files in data_cache_dir hold",
+            ),
+            entry(
+                "assume_no_nan",
+                self.assume_no_nan.to_string(),
+                "When true, float columns are pruned as if they held no NaN",
             ),
         ]
     }

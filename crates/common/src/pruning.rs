@@ -13,6 +13,7 @@
 mod bounds;
 mod operand;
 mod probe;
+mod proofs;
 mod relax;
 
 use std::collections::HashSet;
@@ -31,6 +32,7 @@ pub use self::bounds::{Bounds, FileBounds, Summary};
 use self::operand::Step;
 pub use self::operand::ordered_operand;
 use self::probe::Probe;
+pub use self::proofs::{NanProofSink, WantsNanProofs};
 pub use crate::casts::{is_widening, keeps_order, value_type};
 use crate::path::ColumnPath;
 

@@ -1,22 +1,29 @@
 //! One byte budget for everything that is kept about footers.
 
 use std::any::Any;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion_fastscan_common::budget::Budget;
+use datafusion::execution::memory_pool::MemoryPool;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion_fastscan_common::budget::{Budget, CacheKind};
 use datafusion_fastscan_common::tasks::{detached, let_woken_tasks_run};
 use datafusion_fastscan_common::{AccessTree, FastscanOptions};
 use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 
 use crate::column_use::ColumnUse;
+use crate::data::DataCache;
 use crate::identity::FileId;
 use crate::layout::LayoutKey;
+use crate::store::FileStore;
 
 /// What the cache itself spends on an entry, beyond its key and value.
 const ENTRY_OVERHEAD: usize = 2 * size_of::<(Key, Entry)>() + 64;
@@ -119,10 +126,19 @@ pub struct CacheEntry {
     pub bytes: usize,
 }
 
+impl CacheEntry {
+    fn new(kind: &'static str, file: Option<&Arc<FileId>>, bytes: usize) -> Self {
+        let store = file.map(|file| file.store().to_owned());
+        Self { kind, store, path: file.map(|file| file.meta().location.to_string()), bytes }
+    }
+}
+
 /// Parquet metadata for any number of stores and sessions, within one byte budget.
 ///
 /// Entries are keyed by store, path and file version, so a replaced file is never served from
 /// an old entry. One large scan does not flush entries that are in regular use.
+///
+/// Sessions that share it also share its data cache, whose own budget is `fastscan.data_cache_size`.
 pub struct FooterCache {
     entries: Cache<Key, Entry, Accounting, RandomState, Accounting>,
     budget: Budget,
@@ -130,6 +146,9 @@ pub struct FooterCache {
     misses: AtomicU64,
     /// Held by each caller that may be waiting for another's load.
     waiters: Arc<()>,
+    pub(crate) data: Arc<DataCache>,
+    /// The URLs at which sessions have found the stores that they read.
+    urls: Mutex<HashSet<ObjectStoreUrl>>,
 }
 
 impl Default for FooterCache {
@@ -158,9 +177,18 @@ impl FooterCache {
             Ok(options) => Cache::with_options(options, Accounting, hasher, Accounting),
             Err(_) => Cache::with(1, capacity as u64, Accounting, hasher, Accounting),
         };
-        let budget = Budget::new(capacity);
+        let budget = Budget::new(CacheKind::Footers, capacity);
         let (hits, misses) = (AtomicU64::new(0), AtomicU64::new(0));
-        Self { entries, budget, hits, misses, waiters: Arc::default() }
+        let data = Arc::new(DataCache::new(FastscanOptions::default().data_cache_size));
+        Self {
+            entries,
+            budget,
+            hits,
+            misses,
+            waiters: Arc::default(),
+            data,
+            urls: Mutex::default(),
+        }
     }
 
     /// The budget, in bytes.
@@ -195,31 +223,81 @@ impl FooterCache {
     pub fn entries(&self) -> Vec<CacheEntry> {
         let describe = |(key, entry): (Key, Entry)| {
             let (kind, file) = key.describe();
-            let store = file.map(|file| file.store().to_owned());
-            let path = file.map(|file| file.meta().location.to_string());
-            CacheEntry { kind, store, path, bytes: entry.bytes }
+            CacheEntry::new(kind, file, entry.bytes)
         };
         self.entries.iter().map(describe).collect()
     }
 
-    /// Drops every entry.
-    pub fn clear(&self) {
-        self.entries.clear();
+    /// The entries of both caches that belong to no file, or to a store that `session` has. The data
+    /// cache has one for each file and kind.
+    pub(crate) fn entries_for(&self, session: &dyn Session) -> Vec<CacheEntry> {
+        let urls = self
+            .urls
+            .lock()
+            .iter()
+            .cloned()
+            .chain([ObjectStoreUrl::local_filesystem()])
+            .collect::<Vec<_>>();
+        let stores = urls.iter().filter_map(|url| session.runtime_env().object_store(url).ok());
+        let names: HashSet<_> =
+            stores.map(|store| Arc::clone(FileStore::new(store).name())).collect();
+        let mut data = HashMap::<_, usize>::new();
+        self.data
+            .entries()
+            .for_each(|(kind, file, bytes)| *data.entry((kind, file)).or_default() += bytes);
+        let data = data
+            .into_iter()
+            .map(|((kind, file), bytes)| CacheEntry::new(kind, file.as_ref(), bytes));
+        let all = self.entries().into_iter().chain(data);
+        all.filter(|entry| entry.store.as_deref().is_none_or(|store| names.contains(store)))
+            .collect()
     }
 
-    /// Applies `fastscan.footer_cache_size` if it has changed, and no session has set it since.
+    /// Drops every entry in memory, those of the data cache too.
+    pub fn clear(&self) {
+        self.entries.clear();
+        self.data.clear();
+    }
+
+    /// Waits until all that was meant for `fastscan.data_cache_dir` is there. A process that ends
+    /// without this may have to fetch its last few megabytes again.
+    pub async fn flush(&self) {
+        if let Some(disk) = self.data.disk() {
+            disk.flush().await;
+        }
+    }
+
+    /// Applies the sizes in `config` if they have changed, and no session has set them since.
     #[doc(hidden)]
     pub fn follow(&self, config: &datafusion::config::ConfigOptions) {
-        let resize = |size| match size {
-            Some(size) => self.set_capacity(size),
-            // Schemas that an earlier query held may be free to go by now.
-            None if self.bytes() > self.capacity() => self.set_capacity(self.capacity()),
-            None => {}
-        };
-        match config.extensions.get::<FastscanOptions>() {
-            Some(options) => self.budget.follow_footer_size(options, resize),
-            None => resize(None),
+        if let Some(options) = config.extensions.get::<FastscanOptions>() {
+            self.budget.follow(options, |bytes| self.set_capacity(bytes));
+            self.data.follow(options);
         }
+        // Schemas that an earlier query held may be free to go by now.
+        if self.bytes() > self.capacity() {
+            self.set_capacity(self.capacity());
+        }
+    }
+
+    /// Shrinks to its share of the limit of `pool`.
+    #[doc(hidden)]
+    pub fn fit(&self, pool: &dyn MemoryPool) {
+        self.budget.fit(pool, |bytes| self.set_capacity(bytes));
+        self.data.fit(pool);
+    }
+
+    /// Follows the settings and the memory limit of `session`.
+    #[doc(hidden)]
+    pub fn follow_session(&self, session: &dyn Session) {
+        self.follow(session.config_options());
+        self.fit(session.runtime_env().memory_pool.as_ref());
+    }
+
+    /// Notes that a session reads the store that it has at `url`.
+    #[doc(hidden)]
+    pub fn note_url(&self, url: &ObjectStoreUrl) {
+        self.urls.lock().insert(url.clone());
     }
 
     pub(crate) fn get<T: Weighed>(&self, key: &Key) -> Option<Arc<T>> {

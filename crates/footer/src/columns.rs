@@ -50,6 +50,11 @@ impl Chunk {
         self.data_pages.map(|pages| pages.all as usize)
     }
 
+    /// Whether the footer claims that all its data pages are dictionary-encoded.
+    pub fn has_only_codes(&self) -> bool {
+        self.data_pages.is_some_and(|pages| pages.all == pages.dictionary_encoded)
+    }
+
     /// How many of its data pages the footer claims to be dictionary-encoded.
     pub fn dictionary_encoded_pages(&self) -> Option<usize> {
         self.data_pages.map(|pages| pages.dictionary_encoded as usize)
@@ -154,7 +159,8 @@ pub(crate) fn sanitise(
             && written.null_count_opt().unwrap_or(0) == summary.null_count.unwrap_or(0)
     });
     let is_float = matches!(column.column_type(), Physical::FLOAT | Physical::DOUBLE);
-    let pages_hold = summary.nan_free && (summary.min.is_some() || summary.all_null);
+    let is_flat = column.column_descr().max_rep_level() == 0;
+    let pages_hold = is_flat && summary.nan_free && (summary.min.is_some() || summary.all_null);
     let mut builder = column.into_builder();
     if !(bounds_hold && counts_hold && summary.nan_free) {
         builder = builder.clear_statistics();

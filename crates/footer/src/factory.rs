@@ -140,7 +140,18 @@ impl Reader {
 
     async fn read(&mut self, ranges: &[Range<u64>]) -> ParquetResult<Vec<Bytes>> {
         let id = self.id().await.map_err(external)?;
-        let parts = self.factory.store.read(&id, ranges).await.map_err(external)?;
+        let CachingReaderFactory { store, cache, .. } = &self.factory;
+        // Only its footer says whether a file is encrypted, and so must stay out of the cache.
+        let footer = if store.is_local() {
+            None
+        } else {
+            Footer::open(cache, store, &id).await.map_err(external)?
+        };
+        let parts = match footer {
+            Some(footer) => footer.read(ranges).await,
+            None => store.read(&id, ranges).await,
+        };
+        let parts = parts.map_err(external)?;
         self.bytes_scanned.add(parts.iter().map(Bytes::len).sum());
         if let Some(page) = first_damaged_page(ranges, &parts) {
             let cause = describe_damage(self.metadata(None).await.ok().as_deref(), page);

@@ -16,6 +16,7 @@ use datafusion_fastscan_parquet::{Malformed, Parsed, guarded};
 use parking_lot::Mutex;
 
 use crate::cache::{FooterCache, Key, Weighed};
+use crate::data::DataCache;
 use crate::identity::{FileId, FooterChecksum, HASHER};
 use crate::layout::{Hint, Layout, LayoutKey};
 use crate::store::{FileStore, TRAILER};
@@ -102,12 +103,20 @@ impl Footer {
             let fresh = Arc::clone(fresh.insert(Arc::new(Mutex::new(None))));
             let (cache, store, id) = (Arc::clone(cache), Arc::clone(store), Arc::clone(id));
             async move {
-                let Some(bytes) = read_footer(&store, &id).await? else {
-                    return Ok(None);
+                let on_disk = cache.data.footer_on_disk(&store, &id).await;
+                let bytes = if on_disk.is_some() {
+                    on_disk.clone()
+                } else {
+                    read_footer(&store, &id).await?
                 };
-                let index = Index::new(&cache, &store, &id, &bytes);
+                let Some(bytes) = bytes else { return Ok(None) };
+                let index = Index::new(&cache, &store, &id, &bytes)
+                    .map_err(|cause| corrupt(&store, &id, cause))?;
+                if index.is_some() && on_disk.is_none() {
+                    cache.data.keep_footer(&store, &id, &bytes).await;
+                }
                 *fresh.lock() = Some(Span(0, bytes));
-                index.map_err(|cause| corrupt(&store, &id, cause))
+                Ok(index)
             }
         };
         let (index, hit) = cache.get_or_load(Key::Index(Arc::clone(id)), load).await?;
@@ -166,7 +175,12 @@ impl Footer {
 
     /// Reads `ranges` of the file.
     pub async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        self.store.read(&self.id, ranges).await
+        self.cache.data.read(&self.store, &self.id, ranges).await
+    }
+
+    /// The data cache, if it keeps anything about this file.
+    pub fn data_cache(&self) -> Option<&Arc<DataCache>> {
+        self.cache.data.serves(&self.id).then_some(&self.cache.data)
     }
 
     /// The file's store.

@@ -104,6 +104,8 @@ pub struct FileId {
     store: Arc<str>,
     meta: ObjectMeta,
     local: Option<LocalVersion>,
+    /// Whether its table has promised that it is never rewritten.
+    is_immutable: bool,
     hash: u64,
     outdated: AtomicBool,
     /// Zero while unknown.
@@ -116,28 +118,40 @@ pub struct FileId {
 
 impl FileId {
     pub(crate) fn remote(store: Arc<str>, meta: ObjectMeta) -> Arc<Self> {
-        Self::new(store, meta, None)
+        Arc::new(Self::new(store, meta, None))
+    }
+
+    pub(crate) fn immutable(store: Arc<str>, meta: ObjectMeta) -> Arc<Self> {
+        Arc::new(Self { is_immutable: true, ..Self::new(store, meta, None) })
     }
 
     pub(crate) fn local(store: Arc<str>, location: Path, version: LocalVersion) -> Arc<Self> {
         let (last_modified, size) = (version.modified.into(), version.size);
         let meta = ObjectMeta { location, last_modified, size, e_tag: None, version: None };
-        Self::new(store, meta, Some(version))
+        Arc::new(Self::new(store, meta, Some(version)))
     }
 
-    fn new(store: Arc<str>, meta: ObjectMeta, local: Option<LocalVersion>) -> Arc<Self> {
+    fn new(store: Arc<str>, meta: ObjectMeta, local: Option<LocalVersion>) -> Self {
         let hash = HASHER.hash_one((&meta.location, meta.last_modified, &meta.e_tag, local));
         let (outdated, tail_size, footer_checksum, unchanged_at) = Default::default();
-        Arc::new(Self {
+        let is_immutable = false;
+        Self {
             store,
             meta,
             local,
+            is_immutable,
             hash,
             outdated,
             tail_size,
             footer_checksum,
             unchanged_at,
-        })
+        }
+    }
+
+    /// Whether other bytes at its path would have another id. A weak ETag does not promise that.
+    pub(crate) fn is_certain(&self) -> bool {
+        let has_strong_tag = self.meta.e_tag.as_ref().is_some_and(|tag| !tag.starts_with("W/"));
+        self.local.is_some() || self.is_immutable || has_strong_tag || self.meta.version.is_some()
     }
 
     /// The file as its store lists it.

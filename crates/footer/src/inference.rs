@@ -54,7 +54,7 @@ pub async fn file_schemas(
     files: Vec<Arc<FileId>>,
     options: &ParquetOptions,
 ) -> Result<Vec<FileSchema>> {
-    cache.follow(session.config_options());
+    cache.follow_session(session);
     let inference = Arc::new(Inference {
         cache: Arc::clone(cache),
         store: Arc::clone(store),

@@ -209,7 +209,8 @@ impl Layout {
         &self.trust[leaf]
     }
 
-    pub(crate) fn file_leaves(&self) -> &[usize] {
+    /// For each leaf here, its position in the file.
+    pub fn file_leaves(&self) -> &[usize] {
         &self.file_leaves
     }
 

@@ -24,6 +24,7 @@ mod cache;
 mod column_use;
 mod columns;
 mod damage;
+mod data;
 mod distrust;
 mod error;
 mod factory;
@@ -80,6 +81,11 @@ pub mod internal {
         pub use crate::pages::{ChunkPages, GroupPages};
     }
 
+    /// What scans keep of a file's data. Start at `Footer::data_cache`.
+    pub mod data {
+        pub use crate::data::{DataCache, DataKey};
+    }
+
     /// A table's schema from its files' schemas.
     pub mod schemas {
         pub use crate::file_format::plain_parquet_options;
@@ -129,8 +135,7 @@ impl FooterExt for SessionStateBuilder {
             self.file_formats().get_or_insert_default(),
             &cache,
         );
-        let function = function::CacheFunction(Arc::clone(&cache));
-        session::put_table_function(&mut self, "fastscan_cache", Arc::new(function));
+        function::install(&mut self, &cache);
         upstream::sort_pushdown::install(&mut self);
         session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
         session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));

@@ -45,6 +45,7 @@ impl PhysicalOptimizerRule for NarrowFooters {
                 options.global.pruning = false;
                 source = source.with_table_parquet_options(options);
             }
+            self.0.note_url(&scan.object_store_url);
             let mut scan = scan.clone();
             scan.file_source = Arc::new(NarrowedSource::wrap(source, &self.0));
             // Pushing a limit down clears this. Partitions would then take each other's files,

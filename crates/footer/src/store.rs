@@ -80,7 +80,12 @@ impl FileStore {
         FileId::local(Arc::clone(&self.name), location, version)
     }
 
-    /// The id of a file that has just been listed, or that never changes.
+    /// The id of a file that never changes.
+    pub fn immutable_id(&self, meta: ObjectMeta) -> Arc<FileId> {
+        FileId::immutable(Arc::clone(&self.name), meta)
+    }
+
+    /// The id of a file that has just been listed.
     pub fn listed_id(&self, meta: ObjectMeta) -> Arc<FileId> {
         FileId::remote(Arc::clone(&self.name), meta)
     }

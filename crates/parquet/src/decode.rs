@@ -22,6 +22,7 @@
 
 mod bits;
 mod builder;
+mod cache;
 mod chunk;
 mod codec;
 mod delta;
@@ -36,6 +37,7 @@ mod selection;
 mod values;
 
 pub use self::builder::can_decode;
+pub use self::cache::{CachedPage, PageCache};
 pub use self::chunk::{ChunkDecoder, PageCounts};
 pub use self::filter::{FilterError, Predicate, Verdicts};
 pub use self::page_table::PageIndex;

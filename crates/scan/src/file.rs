@@ -12,6 +12,7 @@ use datafusion_fastscan_parquet::ranges::{SparseBytes, merge};
 use crate::metrics::Metrics;
 use crate::prune::leaves::LeafPruner;
 use crate::read_plan::ReadPlan;
+use crate::remember::nan::TableKnowledge;
 use crate::spec::ScanSpec;
 
 pub(crate) struct OpenFile {
@@ -20,6 +21,7 @@ pub(crate) struct OpenFile {
     pub footer: Footer,
     pub columns: Arc<Columns>,
     pub plan: Arc<ReadPlan>,
+    pub table: TableKnowledge,
 }
 
 impl OpenFile {

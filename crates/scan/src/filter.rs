@@ -52,6 +52,8 @@ pub(crate) struct Conjunct {
     expr: Expr,
     pub slots: Vec<usize>,
     pub is_required: bool,
+    /// The number under which the data cache knows it.
+    pub number: Option<u64>,
     is_volatile: bool,
     compiled: PerGeneration<Option<Arc<Test>>>,
     record: Mutex<Record>,
@@ -65,6 +67,7 @@ impl Conjunct {
             is_volatile: is_volatile(&expr),
             expr,
             is_required,
+            number: None,
             compiled,
             record,
         }
@@ -146,6 +149,15 @@ impl Filter {
             probes_partitions: mode == RowFilterMode::Always
                 || other_leaves >= MIN_LEAVES_FOR_PROBING,
         }
+    }
+
+    /// Gives each conjunct the `number` of its expression.
+    pub fn number_conjuncts(&mut self, number: impl Fn(&Expr) -> Option<u64>) {
+        self.conjuncts.iter_mut().for_each(|conjunct| conjunct.number = number(&conjunct.expr));
+    }
+
+    pub fn conjuncts(&self) -> &[Conjunct] {
+        &self.conjuncts
     }
 
     /// Whether it can drop no row.

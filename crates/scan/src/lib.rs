@@ -31,6 +31,7 @@ mod prune;
 mod ranges;
 mod read;
 mod read_plan;
+mod remember;
 mod spec;
 
 use std::sync::Arc;

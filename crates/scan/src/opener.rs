@@ -20,6 +20,7 @@ use crate::prune::files::FilePruning;
 use crate::prune::row_groups::RowGroups;
 use crate::read::file_reader::FileReader;
 use crate::read_plan::ReadPlan;
+use crate::remember::nan::TableKnowledge;
 use crate::spec::{FileNumber, ScanSpec};
 
 /// A table whose files all differ must not keep a plan for each.
@@ -114,7 +115,8 @@ impl Opener {
         self.metrics.footers.record(&footer, &plan.layout);
         timer.done();
         let (scan, footer) = (Arc::clone(&self.scan.spec), footer.without_read_buffer());
-        let file = OpenFile { scan, metrics: self.metrics, footer, columns, plan };
+        let table = TableKnowledge::of(&listed, &plan.floats);
+        let file = OpenFile { scan, metrics: self.metrics, footer, columns, plan, table };
         let groups = RowGroups::choose(&file, &listed, pruned_as_file).await?;
         if groups.is_empty() {
             return Ok(nothing());

@@ -13,6 +13,7 @@ use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_expr_adapter::replace_columns_with_literals;
+use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::adapter::UnreadableColumn;
 use datafusion_fastscan_common::leaves::leaf_types;
 use datafusion_fastscan_common::pruning::{is_widening, ordered_operand};
@@ -26,6 +27,8 @@ use crate::adapter::{Pushdown, Slot, schema_of};
 use crate::filter::Filter;
 use crate::filter::test::{SlotInfo, slots_of};
 use crate::prune::leaves::LeafPruning;
+use crate::remember::matches::conjunct_number;
+use crate::remember::nan::FloatColumn;
 use crate::spec::ScanSpec;
 
 pub(crate) mod fallback_columns;
@@ -56,6 +59,7 @@ pub(crate) struct ReadPlan {
     /// The leaf by which row groups are ordered for a top-k.
     pub order_leaf: Option<usize>,
     pub filter: Filter,
+    pub floats: Vec<FloatColumn>,
     /// The slots that the output reads come first.
     pub slots: Vec<PlannedSlot>,
     pub output_slots: usize,
@@ -125,7 +129,11 @@ impl ReadPlan {
         outputs.iter().flat_map(slots_of).for_each(|slot| readers[slot] += 1);
         let slots = slots.into_iter().map(|slot| plan_slot(slot, scan, &layout));
         let mut slots = slots.collect::<Result<Vec<_>>>()?;
-        let filter = plan_filter(scan, &conjuncts, &slots, output_slots);
+        let mut filter = plan_filter(scan, &conjuncts, &slots, output_slots);
+        if let Some(cache) = footer.data_cache() {
+            let slots: Vec<_> = slots.iter().map(|planned| &planned.slot).collect();
+            filter.number_conjuncts(|expr| conjunct_number(expr, &slots, &layout, cache));
+        }
         let mut is_read: Vec<_> = (0..slots.len()).map(|slot| slot < output_slots).collect();
         for at in filter.slots() {
             let planned = &mut slots[at];
@@ -137,6 +145,16 @@ impl ReadPlan {
         let left = slots[..output_slots].iter().filter(|planned| !planned.has_decoder);
         let left: Vec<_> = left.map(|planned| &planned.slot).collect();
         let order_key = scan.order.as_ref().and_then(|order| adapt(Arc::clone(&order.key)).ok());
+        let float_leaf = |path: &ColumnPath| {
+            let table = scan.table.file_schema();
+            let is_float = scan.access.touches(path.root())
+                && path.find(table.fields())?.data_type().is_floating();
+            let stored = is_float
+                .then(|| ordered_operand(&adapt(path.to_physical(table).ok()?).ok()?, &fields))??;
+            // A wider float may overflow to infinity, but only a NaN becomes a NaN.
+            stored.data_type.is_floating().then_some((path.clone(), layout.leaf_of(&stored.path)?))
+        };
+        let floats = scan.bounded.iter().filter_map(float_leaf).collect();
         let is_dictionary = |leaf: &&DataType| matches!(leaf, DataType::Dictionary(..));
         Ok(Self {
             pruning,
@@ -148,6 +166,7 @@ impl ReadPlan {
             readers,
             output_schema: Arc::clone(&scan.output_schema),
             filter,
+            floats,
             slots,
             output_slots,
             output_slot_schema,

@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion_fastscan_common::adapter::TableTypes;
-use datafusion_fastscan_common::{AccessTree, RowFilterMode};
+use datafusion_fastscan_common::{AccessTree, ColumnPath, RowFilterMode};
 use parking_lot::Mutex;
 
 use crate::adapter::PushdownAdapter;
@@ -31,6 +31,8 @@ pub(crate) struct ScanSpec {
     pub predicate: Option<Arc<dyn PhysicalExpr>>,
     /// The columns that any expression reads.
     pub access: AccessTree,
+    /// The columns by whose bounds the scan or its table may prune, or answer an aggregate.
+    pub bounded: Vec<ColumnPath>,
     pub user_adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
     pub types: TableTypes,
     pub options: ParquetOptions,
@@ -48,6 +50,9 @@ pub(crate) struct Settings {
     pub adapter: Arc<dyn PushdownAdapter>,
     pub row_filter: RowFilterMode,
     pub uses_decoder: bool,
+    pub assumes_no_nan: bool,
+    /// A number that all the scans of one query share.
+    pub query: u64,
 }
 
 /// Asks a scan for each row's [`FileNumber`] and its position in its file.

@@ -30,7 +30,7 @@ use self::segment::Segment;
 use crate::listing::Files;
 use crate::listing::fingerprint::Fingerprint;
 use crate::listing::snapshot::Snapshot;
-use crate::model::column::exact;
+use crate::model::column::{ColumnStatsArray, exact};
 use crate::model::files::{LoadedStatistics, TypedPath, put_column_stats};
 
 /// One table's segments of the index. Its faults are warnings, and count as nothing being known.
@@ -184,6 +184,18 @@ impl TableIndex {
             }
         })
         .await
+    }
+
+    /// Stores anew what is `known` about `column` in `files`. It blocks.
+    pub fn replace_column(&self, column: &TypedPath, known: &ColumnStatsArray, files: Vec<u32>) {
+        let (key, records) = (self.column_key(&column.0), ColumnRecords(&column.1));
+        let mut rows = self.load(key, &records);
+        rows.extend(
+            self.fingerprints(files)
+                .into_iter()
+                .filter_map(|(file, print)| Some((print, known.stats(file)?))),
+        );
+        self.folder.write(key, records.encode(&rows));
     }
 
     fn files_key(&self) -> Fingerprint {

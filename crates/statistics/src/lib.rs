@@ -39,6 +39,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 pub use datafusion::logical_expr::statistics::StatisticsRequest;
+use datafusion_fastscan_common::budget::OtherCache;
 use datafusion_fastscan_common::session;
 pub use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 use datafusion_fastscan_footer::FooterExt;
@@ -68,6 +69,8 @@ impl StatisticsExt for SessionStateBuilder {
             footers: session::shared(&mut builder),
             statistics: session::shared(&mut builder),
         };
+        session::config(&mut builder)
+            .set_extension(Arc::new(OtherCache(Arc::clone(&caches.statistics) as _)));
         session::shared::<session::ParquetProviders>(&mut builder).add::<FastscanTable>();
         open::create::ParquetTableFactory::install(&mut builder, &caches);
         let swap = Arc::new(open::swap::SwapListingTables::new(caches));

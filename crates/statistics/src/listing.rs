@@ -60,7 +60,9 @@ impl<'a> Files<'a> {
             prefix: None,
             owner,
         };
-        Ok(Self { session, store, caches: caches.for_session(session), location, key })
+        let caches = caches.for_session(session);
+        caches.footers.note_url(&location.store_url());
+        Ok(Self { session, store, caches, location, key })
     }
 
     /// Leaves out the partition folders other than `prefix`.
@@ -93,7 +95,7 @@ impl<'a> Files<'a> {
         match (self.location, previous) {
             (Location::Fixed { .. }, Some(previous)) => return Ok(Arc::clone(previous)),
             (Location::Fixed { files: fixed, .. }, None) => {
-                files.extend(fixed.iter().map(|meta| self.store.listed_id(meta.clone())));
+                files.extend(fixed.iter().map(|meta| self.store.immutable_id(meta.clone())));
             }
             (Location::Listed(listed), _) => {
                 let ttl = self.session.runtime_env().cache_manager.get_list_files_cache_ttl();

@@ -8,3 +8,4 @@ pub(crate) mod columns;
 mod footers;
 pub(crate) mod gather;
 pub(crate) mod inference;
+pub(crate) mod proofs;

@@ -25,9 +25,9 @@ pub struct Summary {
     pub min: Option<ScalarValue>,
     /// No value is larger, NaN aside.
     pub max: Option<ScalarValue>,
-    /// Whether `min` is the smallest value itself.
+    /// Whether `min` is the smallest value itself, NaN aside.
     pub min_exact: bool,
-    /// Whether `max` is the largest value itself.
+    /// Whether `max` is the largest value itself, NaN aside.
     pub max_exact: bool,
     /// The number of NULLs.
     pub null_count: Option<u64>,
@@ -75,8 +75,8 @@ impl Summary {
         // A zero bound covers both zeros, and does not say which of them is present.
         widen_zero(&mut self.min, -0.0);
         widen_zero(&mut self.max, 0.0);
-        self.min_exact &= self.min.is_some() && self.nan_free && !zeros[0];
-        self.max_exact &= self.max.is_some() && self.nan_free && !zeros[1];
+        self.min_exact &= self.min.is_some() && !zeros[0];
+        self.max_exact &= self.max.is_some() && !zeros[1];
         self
     }
 
@@ -105,7 +105,6 @@ impl Summary {
         let (less, greater) = (std::cmp::Ordering::Less, std::cmp::Ordering::Greater);
         let (min, min_exact) = pick(self.min, self.min_exact, &other.min, other.min_exact, less);
         let (max, max_exact) = pick(self.max, self.max_exact, &other.max, other.max_exact, greater);
-        let (min_exact, max_exact) = (min_exact && nan_free, max_exact && nan_free);
         Self { min, max, min_exact, max_exact, null_count, all_null: false, nan_free }
     }
 }
@@ -198,6 +197,13 @@ impl Bounds {
     /// Whether `container` is known to hold no NaN.
     pub fn nan_free(&self, container: usize) -> bool {
         self.may_hold_nan.is_valid(container) && !self.may_hold_nan.value(container)
+    }
+
+    /// These bounds, knowing that the containers for which `is_nan_free` holds have no NaN.
+    #[must_use]
+    pub fn without_nan(self, is_nan_free: impl Fn(usize) -> bool) -> Self {
+        let doubts = (0..self.min.len()).map(|at| !self.nan_free(at) && !is_nan_free(at));
+        Self { may_hold_nan: doubts.collect(), ..self }
     }
 
     /// The bytes that the arrays hold.

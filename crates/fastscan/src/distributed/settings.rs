@@ -16,8 +16,9 @@ use datafusion_fastscan_scan::internal::with_stock_source;
 
 use crate::FastscanOptions;
 
-fn forwarded(options: &FastscanOptions) -> [(&'static str, String); 3] {
+fn forwarded(options: &FastscanOptions) -> [(&'static str, String); 4] {
     [
+        ("assume_no_nan", options.assume_no_nan.to_string()),
         ("enabled", options.enabled.to_string()),
         ("row_filter", options.row_filter.to_string()),
         ("decoder", options.decoder.to_string()),
@@ -46,9 +47,11 @@ pub(super) fn attach(
     Ok(noted?.data)
 }
 
-/// The defaults, changed by what `plan` carries.
-pub(super) fn received(plan: &Arc<dyn ExecutionPlan>) -> Result<FastscanOptions> {
-    let mut options = FastscanOptions::default();
+/// `options`, changed by what `plan` carries.
+pub(super) fn received(
+    plan: &Arc<dyn ExecutionPlan>,
+    mut options: FastscanOptions,
+) -> Result<FastscanOptions> {
     plan.apply(|node| {
         if let Some(source) = file_scan(node.as_ref())
             .and_then(|scan| scan.file_source.downcast_ref::<ParquetSource>())

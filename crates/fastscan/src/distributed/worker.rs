@@ -14,7 +14,7 @@ use datafusion_fastscan_scan::internal::{PlanShape, with_plan_shape};
 
 use super::channels::WatchedChannels;
 use super::settings;
-use crate::{FooterCache, FooterExt, NestedExt};
+use crate::{FastscanOptions, FooterCache, FooterExt, NestedExt};
 
 /// Sets up a worker, through `Worker::from_session_builder`.
 ///
@@ -36,11 +36,21 @@ impl WorkerSessions {
         let mut builder = with_plan_shape(builder.with_fastscan_nested(), PlanShape::Received);
         let rules = builder.physical_optimizer_rules().take().unwrap_or_default();
         Self {
-            rules: ScanRules { rules, cache },
+            rules: ScanRules { rules, cache, options: FastscanOptions::default() },
             channels: WatchedChannels::default(),
             #[cfg(feature = "uring")]
             _ring: crate::UringExt::with_fastscan_uring(builder).runtime_env().take(),
         }
+    }
+
+    /// Takes the size and the folder of the worker's data cache from `options`.
+    #[must_use]
+    pub fn with_data_cache(mut self, options: &FastscanOptions) -> Self {
+        let own = &mut self.rules.options;
+        (own.data_cache_size, own.data_cache_dir_size) =
+            (options.data_cache_size, options.data_cache_dir_size);
+        own.data_cache_dir.clone_from(&options.data_cache_dir);
+        self
     }
 }
 
@@ -66,6 +76,7 @@ impl WorkerSessionBuilder for WorkerSessions {
 struct ScanRules {
     rules: Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
     cache: Arc<FooterCache>,
+    options: FastscanOptions,
 }
 
 impl WorkerPlanRewriteHandler for ScanRules {
@@ -73,7 +84,7 @@ impl WorkerPlanRewriteHandler for ScanRules {
         &self,
         event: WorkerPlanRewriteEvent<'_>,
     ) -> Result<WorkerPlanRewriteEventResponse> {
-        let mut options = settings::received(&event.plan)?;
+        let mut options = settings::received(&event.plan, self.options.clone())?;
         options.footer_cache_size = self.cache.capacity();
         let mut config = event.session_config.options().as_ref().clone();
         config.extensions.insert(options);

@@ -2,18 +2,22 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, make_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
-use parquet::basic::{Compression, Type as Physical};
+use parquet::basic::Type as Physical;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::bits::{BitWriter, to_arrow};
 use super::builder::{Builder, Keys, new_builder, value_type};
+use super::cache::{CachedPage, Decoded, PageCache};
+use super::codec::Codec;
 use super::kernels::{count_set, set_positions, spread_bits};
+use super::page::StoredPage;
 use super::page::{Content, DataPage, read_codes};
 use super::page_table::{PageIndex, PageTable};
 use super::selection::{Picks, Rows, Selection};
@@ -53,8 +57,10 @@ impl Scratch {
 pub struct PageCounts {
     /// The data pages whose place is known.
     pub listed: usize,
-    /// Those of them that were decompressed.
+    /// Those of them whose values were needed.
     pub decompressed: usize,
+    /// The pages, the dictionary included, that came decompressed from a cache.
+    pub recalled: usize,
     /// Whether pages were read without the chunk's dictionary, which none of them needed.
     pub skipped_dictionary: bool,
     /// Whether a page needed the dictionary, although the metadata suggested otherwise.
@@ -65,11 +71,15 @@ pub struct PageCounts {
 #[derive(Debug)]
 pub struct ChunkDecoder {
     pub(super) leaf: ColumnDescPtr,
-    codec: Compression,
+    codec: Codec,
+    cache: Option<Arc<dyn PageCache>>,
+    /// How many pages came from there.
+    recalled: usize,
+    looks_for_nan: bool,
     pub(super) data_type: DataType,
     pub(super) table: PageTable,
     pub(super) rows: usize,
-    dictionary: Option<Values>,
+    dictionary: Option<Arc<Values>>,
     /// The dictionary as an array, for a column of dictionary type.
     dictionary_array: Option<ArrayRef>,
     /// The most bytes of decompressed pages that are kept for a later pass over the same rows.
@@ -90,11 +100,15 @@ impl ChunkDecoder {
     ) -> Self {
         Self {
             leaf: chunk.column_descr_ptr(),
-            codec: chunk.compression(),
+            codec: Codec { compression: chunk.compression(), is_for_keeping: false },
+            cache: None,
+            recalled: 0,
+            looks_for_nan: false,
             data_type,
             table: PageTable::new(chunk, rows, index, block.max(1)),
             rows,
-            dictionary: (chunk.column_type() == Physical::BOOLEAN).then_some(Values::Booleans),
+            dictionary: (chunk.column_type() == Physical::BOOLEAN)
+                .then(|| Arc::new(Values::Booleans)),
             dictionary_array: None,
             retained_limit: 0,
             current: 0,
@@ -106,6 +120,40 @@ impl ChunkDecoder {
     #[must_use]
     pub fn retaining(self, bytes: usize) -> Self {
         Self { retained_limit: bytes, ..self }
+    }
+
+    /// Takes pages from `cache`, and offers it those that it decompresses.
+    pub fn use_cache(&mut self, cache: Arc<dyn PageCache>) {
+        (self.cache, self.codec.is_for_keeping) = (Some(cache), true);
+    }
+
+    /// Takes from the cache what it has for `selection`, which is then not missing.
+    pub fn recall(&mut self, selection: &Selection) -> Parsed<()> {
+        if let Some(cache) = &self.cache {
+            self.recalled += self.table.recall(selection, cache.as_ref())?;
+        }
+        Ok(())
+    }
+
+    /// Checks each page that it decodes from now on for NaN. The column holds floats.
+    pub fn look_for_nan(&mut self) {
+        self.looks_for_nan = true;
+    }
+
+    /// The rows that were seen to hold no NaN. If the chunk `has_only_codes`, its dictionary tells.
+    pub fn nan_free_rows(&self, has_only_codes: bool) -> Vec<Range<usize>> {
+        match &self.dictionary {
+            _ if !self.looks_for_nan => Vec::new(),
+            Some(dictionary) if dictionary.has_nan() => Vec::new(),
+            Some(_) if has_only_codes => std::iter::once(0..self.rows).collect(),
+            _ => self
+                .table
+                .pages
+                .iter()
+                .filter(|page| page.is_nan_free)
+                .map(|page| page.rows.clone())
+                .collect(),
+        }
     }
 
     /// Appends to `ranges` the next bytes that are needed for the rows of `selection`.
@@ -137,7 +185,7 @@ impl ChunkDecoder {
     pub fn memory_size(&self) -> usize {
         let stored = self.table.unreleased().iter().filter_map(|page| page.stored.as_ref());
         let stored: usize = stored.chain(&self.table.dictionary).map(|page| page.body.len()).sum();
-        stored + self.decoded_size() + self.dictionary.as_ref().map_or(0, Values::memory_size)
+        stored + self.decoded_size() + self.dictionary.as_ref().map_or(0, |it| it.memory_size())
     }
 
     fn decoded_size(&self) -> usize {
@@ -151,6 +199,7 @@ impl ChunkDecoder {
         PageCounts {
             listed: self.table.pages.len(),
             decompressed,
+            recalled: self.recalled,
             skipped_dictionary: decompressed > 0 && self.missing_dictionary().is_some(),
             was_misled: self.table.was_misled,
         }
@@ -305,20 +354,28 @@ impl ChunkDecoder {
             self.dictionary()?;
         }
         let entry = &mut self.table.pages[position];
-        let page = match (&mut entry.decoded, &entry.stored) {
-            (Some(page), _) => page,
-            (page, Some(stored)) => page.insert(stored.decode(&self.leaf, self.codec)?),
-            (None, None) => return Err(unsupplied()),
-        };
-        entry.was_decoded = true;
-        Ok((page, self.dictionary.as_ref()))
+        if let (None, Some(stored)) = (&entry.decoded, &entry.stored)
+            && let Decoded::Data(page) =
+                decode(stored, &self.leaf, self.codec, self.cache.as_deref(), &mut self.recalled)?
+        {
+            entry.is_nan_free = self.looks_for_nan
+                && match &page.content {
+                    Content::Plain(values) => !values.has_nan(),
+                    Content::Codes(_) => self.dictionary.is_some(),
+                };
+            (entry.decoded, entry.was_decoded) = (Some(page), true);
+        }
+        Ok((entry.decoded.as_mut().ok_or_else(unsupplied)?, self.dictionary.as_deref()))
     }
 
     pub(super) fn dictionary(&mut self) -> Parsed<Option<&Values>> {
-        if let (None, Some(stored)) = (&self.dictionary, &self.table.dictionary) {
-            self.dictionary = Some(stored.decode_dictionary(&self.leaf, self.codec)?);
+        if let (None, Some(stored)) = (&self.dictionary, &self.table.dictionary)
+            && let Decoded::Dictionary(values) =
+                decode(stored, &self.leaf, self.codec, self.cache.as_deref(), &mut self.recalled)?
+        {
+            self.dictionary = Some(values);
         }
-        Ok(self.dictionary.as_ref())
+        Ok(self.dictionary.as_deref())
     }
 
     /// Every entry of the dictionary, in the type of the column's values.
@@ -346,6 +403,28 @@ impl ChunkDecoder {
         let array = keys.data_type(self.data_type.clone()).child_data(vec![entries]);
         array.build().map(make_array).map_err(Malformed::new)
     }
+}
+
+/// `stored`, decompressed. If `cache` has it so already, that is counted in `recalled`.
+fn decode(
+    stored: &StoredPage,
+    leaf: &ColumnDescPtr,
+    codec: Codec,
+    cache: Option<&dyn PageCache>,
+    recalled: &mut usize,
+) -> Parsed<Decoded> {
+    if let Some(content) = &stored.recalled {
+        return Ok(content.clone());
+    }
+    if let Some(page) = cache.and_then(|cache| cache.get(stored.offset)) {
+        *recalled += 1;
+        return Ok(page.content);
+    }
+    let content = stored.decode(leaf, codec)?;
+    cache.inspect(|cache| {
+        cache.put(stored.offset, CachedPage { header: stored.header, content: content.clone() })
+    });
+    Ok(content)
 }
 
 fn cast(array: &ArrayRef, to: &DataType) -> Parsed<ArrayRef> {

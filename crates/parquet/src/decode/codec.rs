@@ -61,18 +61,39 @@ impl Drop for Recycled {
     }
 }
 
+/// How a chunk's pages are decompressed.
+#[derive(Debug, Clone, Copy)]
+pub struct Codec {
+    pub compression: Compression,
+    /// Whether they may be kept for long, and so need buffers of their own, of just their size.
+    pub is_for_keeping: bool,
+}
+
+impl Codec {
+    /// `bytes`, which were not compressed.
+    pub fn pass(self, bytes: Bytes) -> Bytes {
+        if self.is_for_keeping { Bytes::copy_from_slice(&bytes) } else { bytes }
+    }
+}
+
 /// The `size` bytes that `input` holds.
-pub fn decompress(codec: Compression, input: Bytes, size: usize) -> Parsed<Bytes> {
+pub fn decompress(codec: Codec, input: Bytes, size: usize) -> Parsed<Bytes> {
     let into_buffer = |ratio: usize, fill: &dyn Fn(&mut [u8]) -> io::Result<usize>| {
         if size > SMALL_PAGE.max(input.len().saturating_mul(ratio)) {
             return Err(wrong_size());
         }
+        let filled =
+            |buffer: &mut [u8]| if fill(buffer)? == size { Ok(()) } else { Err(wrong_size()) };
+        if codec.is_for_keeping {
+            let mut buffer = vec![0; size];
+            return filled(&mut buffer).map(|()| buffer.into());
+        }
         let mut buffer = Recycled::new(size);
-        if fill(&mut buffer.0)? == size { Ok(Bytes::from_owner(buffer)) } else { Err(wrong_size()) }
+        filled(&mut buffer.0).map(|()| Bytes::from_owner(buffer))
     };
     let raw_lz4 = || into_buffer(LZ4_RATIO, &|out| lz4_block(&input, out));
-    let output = match codec {
-        Compression::UNCOMPRESSED => return Ok(input),
+    let output = match codec.compression {
+        Compression::UNCOMPRESSED => return Ok(codec.pass(input)),
         _ if size == 0 => return Ok(Bytes::new()),
         Compression::SNAPPY => {
             into_buffer(SNAPPY_RATIO, &|out| Ok(snap::raw::Decoder::new().decompress(&input, out)?))
@@ -138,9 +159,10 @@ mod tests {
             (Compression::LZ4, lz4_flex::block::compress(&text)),
         ];
         for (codec, page) in pages.map(|(codec, page)| (codec, Bytes::from(page))) {
+            let codec = Codec { compression: codec, is_for_keeping: false };
             assert_eq!(decompress(codec, page.clone(), 500).unwrap(), text);
             for size in [499, 501, i32::MAX as usize] {
-                assert!(decompress(codec, page.clone(), size).is_err(), "{codec}, {size}");
+                assert!(decompress(codec, page.clone(), size).is_err(), "{codec:?}, {size}");
             }
         }
     }

@@ -203,7 +203,8 @@ impl ChunkDecoder {
     ) -> Parsed<()> {
         let first = self.table.pages[position].rows.start;
         let (page, _) = self.page(position)?;
-        let Content::Plain(Values::Variable(values)) = &page.content else { return Ok(()) };
+        let Content::Plain(values) = &page.content else { return Ok(()) };
+        let Values::Variable(values) = values.as_ref() else { return Ok(()) };
         let (mut valid, mut with_values) = (BitWriter::default(), Vec::new());
         let among =
             page.locate(&Rows::Range(rows.clone()), first, &mut valid, &mut Vec::new()).span();

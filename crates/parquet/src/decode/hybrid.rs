@@ -44,7 +44,7 @@ impl Run {
 }
 
 /// Values of one width, which are cheapest to read in order.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Hybrid {
     bytes: Bytes,
     width: usize,

@@ -1,11 +1,14 @@
 //! One decompressed data page: which of its rows have a value, and where those values are.
 
+use std::sync::{Arc, OnceLock};
+
 use bytes::{Buf, Bytes};
-use parquet::basic::{Compression, Type as Physical};
+use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::bits::BitWriter;
-use super::codec::decompress;
+use super::cache::{CachedPage, Decoded};
+use super::codec::{Codec, decompress};
 use super::hybrid::Hybrid;
 use super::kernels::vectorised;
 use super::ranked::RankedBits;
@@ -24,9 +27,29 @@ pub struct StoredPage {
     pub body: Bytes,
     /// Where it is in the file.
     pub offset: u64,
+    /// Set in place of `body` if it came from a cache.
+    pub recalled: Option<Decoded>,
 }
 
 impl StoredPage {
+    pub fn recalled(offset: u64, CachedPage { header, content }: CachedPage) -> Self {
+        Self { header, body: Bytes::new(), offset, recalled: Some(content) }
+    }
+
+    /// The bytes that it takes in the file.
+    pub fn size(&self) -> usize {
+        self.header.length + self.header.compressed_size
+    }
+
+    pub fn decode(&self, leaf: &ColumnDescriptor, codec: Codec) -> Parsed<Decoded> {
+        match self.header.kind {
+            PageKind::Dictionary => {
+                Ok(Decoded::Dictionary(Arc::new(self.decode_dictionary(leaf, codec)?)))
+            }
+            _ => self.decode_data(leaf, codec).map(Decoded::Data),
+        }
+    }
+
     fn verified(&self) -> Parsed<Bytes> {
         match self.header.is_damaged(&self.body) {
             false => Ok(self.body.clone()),
@@ -37,7 +60,7 @@ impl StoredPage {
         }
     }
 
-    pub fn decode_dictionary(&self, leaf: &ColumnDescriptor, codec: Compression) -> Parsed<Values> {
+    fn decode_dictionary(&self, leaf: &ColumnDescriptor, codec: Codec) -> Parsed<Values> {
         if ![encoding::PLAIN, encoding::PLAIN_DICTIONARY].contains(&self.header.encoding) {
             return Err(unknown_encoding(self.header.encoding));
         }
@@ -46,11 +69,7 @@ impl StoredPage {
     }
 
     /// The repetition and definition levels, if the leaf has them, and then the values.
-    fn split(
-        &self,
-        leaf: &ColumnDescriptor,
-        codec: Compression,
-    ) -> Parsed<([Option<Hybrid>; 2], Bytes)> {
+    fn split(&self, leaf: &ColumnDescriptor, codec: Codec) -> Parsed<([Option<Hybrid>; 2], Bytes)> {
         let (header, mut body) = (&self.header, self.verified()?);
         let highest = [leaf.max_rep_level(), leaf.max_def_level()];
         let widths = highest.map(|level| (i16::BITS - level.leading_zeros()) as usize);
@@ -58,13 +77,15 @@ impl StoredPage {
         match header.kind {
             PageKind::DataV2 { level_bytes, is_compressed } => {
                 for at in 0..2 {
-                    let bytes = take(&mut body, level_bytes[at])?;
+                    let bytes = codec.pass(take(&mut body, level_bytes[at])?);
                     levels[at] = (widths[at] > 0).then(|| Hybrid::new(bytes, widths[at]));
                 }
                 if is_compressed {
                     let size =
                         header.uncompressed_size.checked_sub(level_bytes[0] + level_bytes[1]);
                     body = decompress(codec, body, size.ok_or_else(overrun)?)?;
+                } else {
+                    body = codec.pass(body);
                 }
             }
             PageKind::DataV1 { level_encodings } => {
@@ -85,7 +106,7 @@ impl StoredPage {
         Ok((levels, body))
     }
 
-    pub fn decode(&self, leaf: &ColumnDescriptor, codec: Compression) -> Parsed<DataPage> {
+    fn decode_data(&self, leaf: &ColumnDescriptor, codec: Codec) -> Parsed<DataPage> {
         let ([repetitions, mut definitions], mut body) = self.split(leaf, codec)?;
         let (rows, highest) = (self.header.values, leaf.max_def_level() as u32);
         let validity = match &mut definitions {
@@ -109,14 +130,20 @@ impl StoredPage {
                 width @ ..=32 => Content::Codes(Hybrid::new(body, width.into())),
                 _ => return Err(Malformed::new("a page has codes of more than 32 bits")),
             },
-            (_, encoding) => Content::Plain(Values::parse(leaf, encoding, body, count)?),
+            (_, encoding) => Content::Plain(Arc::new(Values::parse(leaf, encoding, body, count)?)),
         };
         let memory_size = match &content {
             Content::Plain(values) => values.memory_size(),
             Content::Codes(_) => memory_size,
         };
-        let validity = validity.filter(|_| count < rows);
-        let levels = Levels { count: rows, repetitions, definitions, defined: Vec::new() };
+        let validity = if count < rows { validity.map(Arc::new) } else { None };
+        let levels = Levels {
+            count: rows,
+            repetitions,
+            definitions,
+            row_starts: Arc::default(),
+            defined: Vec::new(),
+        };
         Ok(DataPage { validity, levels, content, memory_size })
     }
 }
@@ -136,19 +163,24 @@ fn take_counted(bytes: &mut Bytes) -> Parsed<Bytes> {
 }
 
 /// The levels of a page, which give the shape of the lists and structs around its values.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Levels {
     count: usize,
     repetitions: Option<Hybrid>,
     definitions: Option<Hybrid>,
+    row_starts: Arc<OnceLock<Vec<u64>>>,
     /// The bitmaps that were asked for, each with its level.
     defined: Vec<(u32, Vec<u64>)>,
 }
 
 impl Levels {
     /// Which entries are the first of their row.
-    pub fn row_starts(&mut self) -> Parsed<Vec<u64>> {
-        self.repetitions.as_mut().ok_or_else(overrun)?.matches(0..1, self.count)
+    pub fn row_starts(&mut self) -> Parsed<&[u64]> {
+        if let Some(known) = self.row_starts.get() {
+            return Ok(known);
+        }
+        let starts = self.repetitions.as_mut().ok_or_else(overrun)?.matches(0..1, self.count)?;
+        Ok(self.row_starts.get_or_init(|| starts))
     }
 
     /// Which entries have a definition level of at least `level`.
@@ -166,16 +198,16 @@ impl Levels {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Content {
     Codes(Hybrid),
-    Plain(Values),
+    Plain(Arc<Values>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct DataPage {
     /// `None` if no row is NULL.
-    pub validity: Option<RankedBits>,
+    pub validity: Option<Arc<RankedBits>>,
     pub levels: Levels,
     pub content: Content,
     pub memory_size: usize,

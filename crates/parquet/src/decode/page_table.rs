@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 
+use super::cache::PageCache;
 use super::page::{DataPage, StoredPage};
 use super::selection::Selection;
 use crate::format::page_header::{PageHeader, PageKind};
@@ -32,6 +33,8 @@ pub struct PageEntry {
     pub stored: Option<StoredPage>,
     pub decoded: Option<DataPage>,
     pub was_decoded: bool,
+    /// Whether it was seen to hold no NaN of its own. Its dictionary may.
+    pub is_nan_free: bool,
 }
 
 #[derive(Debug, Default)]
@@ -39,7 +42,7 @@ pub struct PageTable {
     pub pages: Vec<PageEntry>,
     pub dictionary: Option<StoredPage>,
     /// Where the dictionary is, if the metadata tells.
-    dictionary_bytes: Range<u64>,
+    pub dictionary_bytes: Range<u64>,
     /// The pages before this one are expected to refer to the dictionary.
     first_plain: usize,
     /// Whether a page has turned out to need the dictionary against that expectation.
@@ -149,17 +152,11 @@ impl PageTable {
     pub fn supply(&mut self, selection: &Selection, bytes: &SparseBytes) -> Parsed<()> {
         let span = selection.span();
         for at in self.covering(&span) {
-            let page = &mut self.pages[at];
+            let page = &self.pages[at];
             if page.stored.is_none()
                 && let Some(bytes) = bytes.get(&page.bytes)
             {
-                let stored = whole_page(bytes, page.bytes.start)?;
-                if stored.header.values != page.rows.len() {
-                    return Err(Malformed::new("its pages and its page index differ in rows"));
-                }
-                self.was_misled |= stored.header.has_codes() && at >= self.first_plain;
-                page.stored = Some(stored);
-                self.released = self.released.min(at);
+                self.place(at, whole_page(bytes, page.bytes.start)?)?;
             }
         }
         if !self.unlisted.is_empty() {
@@ -167,12 +164,54 @@ impl PageTable {
                 self.list(block, span.start)?;
             }
         } else if let Some(bytes) = self.missing_dictionary().and_then(|range| bytes.get(&range)) {
-            let stored = whole_page(bytes, self.dictionary_bytes.start)?;
-            if stored.header.kind != PageKind::Dictionary {
-                return Err(Malformed::new("its page index leaves out a page"));
-            }
-            self.dictionary = Some(stored);
+            self.place_dictionary(whole_page(bytes, self.dictionary_bytes.start)?)?;
         }
+        Ok(())
+    }
+
+    /// Takes from `cache` the dictionary and the pages of `selection`, and returns how many it had.
+    pub fn recall(&mut self, selection: &Selection, cache: &dyn PageCache) -> Parsed<usize> {
+        let (span, mut count) = (selection.span(), 0);
+        let mut recall = |offset| {
+            cache.get(offset).map(|page| StoredPage::recalled(offset, page)).inspect(|_| count += 1)
+        };
+        for at in self.covering(&span) {
+            let page = &self.pages[at];
+            if page.stored.is_none()
+                && selection.any_in(page.rows.clone())
+                && let Some(stored) = recall(page.bytes.start)
+            {
+                self.place(at, stored)?;
+            }
+        }
+        if self.unlisted.is_empty()
+            && let Some(stored) = self.missing_dictionary().and_then(|range| recall(range.start))
+        {
+            self.place_dictionary(stored)?;
+        }
+        while !self.unlisted.is_empty()
+            && (self.listed_rows() < span.end || self.missing_dictionary().is_some())
+            && let Some(stored) = recall(self.unlisted.start)
+        {
+            self.add(stored, span.start)?;
+        }
+        Ok(count)
+    }
+
+    fn place(&mut self, at: usize, stored: StoredPage) -> Parsed<()> {
+        if stored.header.values != self.pages[at].rows.len() {
+            return Err(Malformed::new("its pages and its page index differ in rows"));
+        }
+        self.was_misled |= stored.header.has_codes() && at >= self.first_plain;
+        (self.pages[at].stored, self.released) = (Some(stored), self.released.min(at));
+        Ok(())
+    }
+
+    fn place_dictionary(&mut self, stored: StoredPage) -> Parsed<()> {
+        if stored.header.kind != PageKind::Dictionary {
+            return Err(Malformed::new("its page index leaves out a page"));
+        }
+        self.dictionary = Some(stored);
         Ok(())
     }
 
@@ -193,23 +232,29 @@ impl PageTable {
                 }
                 Err(_) => return Ok(()),
             };
-            let size = stored.header.length + stored.body.len();
-            block = block.slice(size..);
-            self.unlisted.start += size as u64;
-            let rows = self.listed_rows()..self.listed_rows() + stored.header.values;
-            match stored.header.kind {
-                PageKind::Dictionary if self.dictionary.is_some() || !self.pages.is_empty() => {
-                    return Err(Malformed::new("it has a dictionary after its first page"));
-                }
-                PageKind::Dictionary => self.dictionary = Some(stored),
-                _ if rows.is_empty() => {}
-                _ if rows.end > self.rows => return Err(wrong_rows()),
-                _ => {
-                    // The metadata may place a dictionary where there is none.
-                    self.dictionary_bytes = 0..0;
-                    let stored = (rows.end > first_row).then_some(stored);
-                    self.pages.push(PageEntry::new(rows, offset..self.unlisted.start, stored));
-                }
+            block = block.slice(stored.size()..);
+            self.add(stored, first_row)?;
+        }
+        Ok(())
+    }
+
+    /// Lists the next page, and keeps it if it holds `first_row` or later rows.
+    fn add(&mut self, stored: StoredPage, first_row: usize) -> Parsed<()> {
+        let bytes = stored.offset..stored.offset + stored.size() as u64;
+        self.unlisted.start = bytes.end;
+        let rows = self.listed_rows()..self.listed_rows() + stored.header.values;
+        match stored.header.kind {
+            PageKind::Dictionary if self.dictionary.is_some() || !self.pages.is_empty() => {
+                return Err(Malformed::new("it has a dictionary after its first page"));
+            }
+            PageKind::Dictionary => self.dictionary = Some(stored),
+            _ if rows.is_empty() => {}
+            _ if rows.end > self.rows => return Err(wrong_rows()),
+            _ => {
+                // The metadata may place a dictionary where there is none.
+                self.dictionary_bytes = 0..0;
+                let stored = (rows.end > first_row).then_some(stored);
+                self.pages.push(PageEntry::new(rows, bytes, stored));
             }
         }
         if self.listed_rows() == self.rows {
@@ -240,7 +285,7 @@ impl PageTable {
 
 impl PageEntry {
     fn new(rows: Range<usize>, bytes: Range<u64>, stored: Option<StoredPage>) -> Self {
-        Self { rows, bytes, stored, decoded: None, was_decoded: false }
+        Self { rows, bytes, stored, decoded: None, was_decoded: false, is_nan_free: false }
     }
 }
 
@@ -259,5 +304,5 @@ fn whole_page(bytes: Bytes, offset: u64) -> Parsed<StoredPage> {
         )));
     }
     let body = bytes.slice(header.length..header.length + header.compressed_size);
-    Ok(StoredPage { header, body, offset })
+    Ok(StoredPage { header, body, offset, recalled: None })
 }

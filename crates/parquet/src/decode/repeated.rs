@@ -26,7 +26,6 @@ use arrow::array::{ArrayRef, BooleanArray, UInt64Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::page_index::offset_index::PageLocation;
 
 use self::entries::Entries;
 use self::pages::LeafPages;
@@ -34,6 +33,7 @@ pub use self::whole::can_decode_whole;
 use super::bits::to_arrow;
 use super::chunk::{BLOCK_ROWS, ChunkDecoder};
 use super::filter::{FilterError, Predicate, Verdicts};
+use super::page_table::PageIndex;
 use super::selection::{Rows, Selection};
 use crate::ranges::SparseBytes;
 use crate::{Malformed, Parsed};
@@ -60,7 +60,7 @@ pub enum Reading {
 }
 
 /// One leaf's chunk, the type to read it as, and its page index if that is at hand.
-pub type RepeatedLeaf<'a> = (&'a ColumnChunkMetaData, DataType, Option<&'a [PageLocation]>);
+pub type RepeatedLeaf<'a> = (&'a ColumnChunkMetaData, DataType, Option<PageIndex<'a>>);
 
 /// Decodes any rows of a list or map in one row group. It holds the compressed pages from the first
 /// selected row to the last.
@@ -109,9 +109,11 @@ impl RepeatedDecoder {
     /// Takes what it needs for `selection` from `bytes`.
     pub fn supply(&mut self, selection: &Selection, bytes: &SparseBytes) -> Parsed<()> {
         let span = selection.span();
-        if !span.is_empty() && selection.window() != self.supplied.window() {
-            self.entries = pages::load(&mut self.leaves, &self.pages, span, bytes)?;
-            (self.picked, self.supplied) = (None, selection.clone());
+        if !span.is_empty()
+            && selection.window() != self.supplied.window()
+            && let Some(entries) = pages::load(&mut self.leaves, &mut self.pages, span, bytes)?
+        {
+            (self.entries, self.picked, self.supplied) = (entries, None, selection.clone());
         }
         Ok(())
     }

@@ -245,6 +245,29 @@ impl Selection {
         self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
     }
 
+    /// One bit for each granule of the row group, up to the window's end. It is set if all of the
+    /// granule's rows are in this selection, and none of them is in `passing`. `rows` ends the last.
+    pub fn granules_without(&self, passing: &Self, rows: usize) -> Vec<u64> {
+        let Range { start, end } = self.window;
+        let mut granules = vec![0; end.div_ceil(64 * 64)];
+        for granule in start.div_ceil(64)..end.div_ceil(64) {
+            let (bit, all) = (granule * 64 - start, low_bits(rows - granule * 64));
+            let is_without =
+                word_at(&self.words, bit) & all == all && word_at(&passing.words, bit) == 0;
+            granules[granule / 64] |= u64::from(is_without) << (granule % 64);
+        }
+        granules
+    }
+
+    /// Drops the rows of `granules`, which has one bit for each 64 rows of the row group.
+    pub fn remove_granules(&mut self, granules: &[u64]) {
+        let (first, shift) = (self.window.start / 64, self.window.start % 64);
+        let rows = |granule: usize| u128::from((word_at(granules, granule) & 1).wrapping_neg());
+        for (at, word) in self.words.iter_mut().enumerate() {
+            *word &= !((rows(first + at) | rows(first + at + 1) << 64) >> shift) as u64;
+        }
+    }
+
     /// Changes each word that holds some of `rows`, given the bits of those rows.
     fn update(&mut self, rows: Range<usize>, change: impl Fn(u64, u64) -> u64) {
         let bits = self.bits(rows);
@@ -268,6 +291,19 @@ mod tests {
         assert_eq!(selection.next_rows(&mut rest, 100, room), Rows::Range(161..261));
         assert_eq!(selection.next_rows(&mut rest, 100, room), Rows::Range(261..290));
         assert!(selection.next_rows(&mut rest, 100, room).is_empty());
+    }
+
+    #[test]
+    fn a_granule_has_no_match_only_if_all_of_it_was_tested() {
+        let (tested, passing) = (
+            Selection::new(10..300, [10..140, 141..300]),
+            Selection::new(10..300, [0..0, 255..256]),
+        );
+        assert_eq!(tested.granules_without(&passing, 300), [0b10010]);
+        assert_eq!(tested.granules_without(&passing, 301), [0b00010]);
+        let mut selection = Selection::new(70..400, [0..0, 70..400]);
+        selection.remove_granules(&[0b10010]);
+        assert_eq!(selection.ranges(), [128..256, 320..400]);
     }
 
     #[test]

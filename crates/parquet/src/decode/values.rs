@@ -6,6 +6,7 @@ use parquet::schema::types::ColumnDescriptor;
 
 use super::delta;
 use super::kernels::strings::ByteArrays;
+use super::kernels::vectorised;
 use crate::format::page_header::encoding::*;
 use crate::{Malformed, Parsed};
 
@@ -68,6 +69,26 @@ impl Values {
             Self::Variable(values) => values.len(),
             Self::Booleans => 2,
         }
+    }
+
+    /// Whether any value is NaN, given that they are floats.
+    pub fn has_nan(&self) -> bool {
+        vectorised(
+            #[inline(always)]
+            |_| match self {
+                Self::Fixed { bytes, width: 4 } => bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .fold(false, |any, it| any | f32::from_le_bytes(*it).is_nan()),
+                Self::Fixed { bytes, width: 8 } => bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .fold(false, |any, it| any | f64::from_le_bytes(*it).is_nan()),
+                _ => true,
+            },
+        )
     }
 
     pub fn memory_size(&self) -> usize {

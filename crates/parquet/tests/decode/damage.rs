@@ -77,7 +77,7 @@ fn changed_bytes_give_an_error_or_a_valid_array() {
 fn read_lists(file: &File, value_type: DataType, like: &ArrayRef) -> Parsed<ArrayRef> {
     let leaves = vec![
         (file.chunk(0), DataType::Utf8, None),
-        (file.chunk(1), value_type, Some(file.locations(1))),
+        (file.chunk(1), value_type, Some(file.index(1, None))),
     ];
     let mut decoder =
         RepeatedDecoder::new(leaves, file.rows(), Reading::Whole(like.data_type().clone()));

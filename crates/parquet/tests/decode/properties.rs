@@ -1,11 +1,13 @@
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray, StructArray, UInt64Array};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion_fastscan_parquet::decode::{CachedPage, PageCache};
 use datafusion_fastscan_parquet::decode::{
     Predicate, Reading, RepeatedDecoder, Selection, Verdicts,
 };
@@ -90,6 +92,47 @@ fn flat_columns_read_as_the_parquet_crate_reads_them() {
     assert!(by_code > 10_000 && by_value > 10_000);
 }
 
+#[derive(Debug, Default)]
+struct Pages(Mutex<HashMap<u64, CachedPage>>);
+
+impl PageCache for Pages {
+    fn get(&self, offset: u64) -> Option<CachedPage> {
+        self.0.lock().unwrap().get(&offset).cloned()
+    }
+
+    fn put(&self, offset: u64, page: CachedPage) {
+        self.0.lock().unwrap().insert(offset, page);
+    }
+}
+
+#[test]
+fn pages_that_a_cache_kept_read_as_those_from_the_file() {
+    let mut recalled = 0;
+    for seed in 0..100 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let (data_type, cache) = (data_type(random), Arc::new(Pages::default()));
+        let file = File::write(
+            values(random, &data_type, 1500, true),
+            true,
+            properties(random, &data_type),
+        );
+        for _ in 0..4 {
+            let (mut decoder, selection) =
+                (file.decoder(random.random(), 500), selection(random, 0..1500));
+            decoder.use_cache(Arc::clone(&cache) as _);
+            file.supply(&mut decoder, &selection).unwrap();
+            let expected = expected(&file.reference(), &selection, None);
+            assert!(
+                read_all(&selection, 500, &expected, |rows| decoder.read(rows)).unwrap()
+                    == expected,
+                "seed {seed}"
+            );
+            recalled += decoder.page_counts().recalled;
+        }
+    }
+    assert!(recalled > 500);
+}
+
 /// A list of structs with the fields `key` and `value`.
 pub fn lists(random: &mut StdRng, value_type: &DataType) -> ArrayRef {
     let (rows, longest) = pick(random, &[(1, 3), (900, 3), (900, 3), (40, 200)]);
@@ -172,7 +215,7 @@ fn lists_and_their_parts_read_as_the_parquet_crate_reads_them() {
             (
                 file.chunk(leaf),
                 types[leaf].clone(),
-                random.random_bool(0.6).then(|| file.locations(leaf)),
+                random.random_bool(0.6).then(|| file.index(leaf, Some(1))),
             )
         });
         let mut decoder = RepeatedDecoder::new(leaves.collect(), file.rows(), reading.clone());
@@ -185,7 +228,10 @@ fn lists_and_their_parts_read_as_the_parquet_crate_reads_them() {
             let (mut selection, mut ranges) = (selection(random, window), Vec::new());
             let expected = expected(&reference, &selection, predicate);
             decoder.missing(&selection, &mut ranges);
-            decoder.supply(&selection, &file.fetch(ranges)).unwrap();
+            while !ranges.is_empty() {
+                decoder.supply(&selection, &file.fetch(std::mem::take(&mut ranges))).unwrap();
+                decoder.missing(&selection, &mut ranges);
+            }
             if let Some(predicate) = &predicate
                 && selection.count() > 0
             {

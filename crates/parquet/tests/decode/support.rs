@@ -11,7 +11,6 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy};
-use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::properties::WriterPropertiesBuilder;
 
 /// A file of one column in one row group.
@@ -39,8 +38,10 @@ impl File {
         self.metadata.metadata().row_group(0).column(leaf)
     }
 
-    pub fn locations(&self, leaf: usize) -> &[PageLocation] {
-        self.metadata.metadata().offset_index().unwrap()[0][leaf].page_locations()
+    /// `dictionary_encoded` need not be true.
+    pub fn index(&self, leaf: usize, dictionary_encoded: Option<usize>) -> PageIndex<'_> {
+        let locations = self.metadata.metadata().offset_index().unwrap()[0][leaf].page_locations();
+        PageIndex { locations, dictionary_encoded }
     }
 
     /// The column as the parquet crate reads it.
@@ -61,8 +62,7 @@ impl File {
     }
 
     pub fn decoder(&self, has_index: bool, block: u64) -> ChunkDecoder {
-        let index =
-            has_index.then(|| PageIndex { locations: self.locations(0), dictionary_encoded: None });
+        let index = has_index.then(|| self.index(0, Some(1)));
         ChunkDecoder::new(
             self.chunk(0),
             self.rows(),
@@ -83,6 +83,7 @@ impl File {
     pub fn supply(&self, decoder: &mut ChunkDecoder, selection: &Selection) -> Parsed<()> {
         loop {
             let mut ranges = Vec::new();
+            decoder.recall(selection)?;
             decoder.missing(selection, &mut ranges);
             if ranges.is_empty() {
                 return Ok(());

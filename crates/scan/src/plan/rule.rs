@@ -1,6 +1,7 @@
 //! The physical rule that gives each Parquet scan our source, its filter and its top-k.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -32,6 +33,8 @@ use super::top_k::TopK;
 use crate::adapter::{PushdownAdapter, WholeColumns};
 use crate::prune::order::ReadOrder;
 use crate::spec::Settings;
+
+static QUERIES: AtomicU64 = AtomicU64::new(0);
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -68,6 +71,8 @@ impl PhysicalOptimizerRule for ScanRule {
             adapter: Arc::clone(&self.adapter),
             row_filter: options.row_filter,
             uses_decoder: options.decoder,
+            assumes_no_nan: options.assume_no_nan,
+            query: QUERIES.fetch_add(1, Ordering::Relaxed),
         };
         let filters_first = options.row_filter != RowFilterMode::Never;
         let replace =
@@ -129,9 +134,9 @@ fn with_our_source(plan: &Plan, settings: &Settings) -> Result<Option<Plan>> {
 }
 
 /// What replaces `plan`, if it is a filter that its scan can apply, or a projection above one that
-/// takes nested values apart. DataFusion leaves that above the filter, where it needs them whole.
+/// the scan computes for less. DataFusion leaves that above the filter.
 fn take_over(plan: &Plan, settings: &Settings, shape: PlanShape) -> Result<Option<Plan>> {
-    let projection = plan.downcast_ref::<ProjectionExec>().filter(|it| takes_nested_apart(it));
+    let projection = plan.downcast_ref::<ProjectionExec>().filter(|it| reads_less_in_scan(it));
     let Some(filter) = projection.map_or(plan, ProjectionExec::input).downcast_ref() else {
         return Ok(None);
     };
@@ -160,11 +165,16 @@ fn take_over(plan: &Plan, settings: &Settings, shape: PlanShape) -> Result<Optio
     Ok(Some(taken))
 }
 
-fn takes_nested_apart(projection: &ProjectionExec) -> bool {
+/// A scan reads only the parts of nested values, and calls a function on a string once for each
+/// entry of its dictionary. The latter is not worth giving up the partitions that a dealer adds.
+fn reads_less_in_scan(projection: &ProjectionExec) -> bool {
     let (input, exprs) =
         (projection.input().schema(), || projection.expr().iter().map(|output| &output.expr));
-    let mut inputs = exprs().filter(|expr| !expr.is::<Column>()).flat_map(collect_columns);
-    inputs.any(|column| input.field(column.index()).data_type().is_nested())
+    let is_dealt = projection.input().children().iter().any(|below| below.is::<RepartitionExec>());
+    let inputs = exprs().filter(|expr| !expr.is::<Column>()).flat_map(collect_columns);
+    inputs
+        .map(|column| input.field(column.index()).data_type())
+        .any(|it| it.is_nested() || (it.is_string() && !is_dealt))
         && exprs().all(|expr| !is_volatile(expr) && needs_stock_opener(expr).is_none())
 }
 

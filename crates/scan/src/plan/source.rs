@@ -24,6 +24,7 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::Morselizer;
 use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::notes::table_types;
+use datafusion_fastscan_common::pruning::FileBounds;
 use datafusion_fastscan_footer::internal::source::{NarrowedSource, StockOpener};
 use object_store::ObjectStore;
 
@@ -91,6 +92,7 @@ impl ScanSource {
 
     /// This source, for one run whose buffers count against `pool`.
     pub(super) fn executing(&self, pool: &Arc<dyn MemoryPool>) -> Self {
+        self.narrowed.cache().fit(pool.as_ref());
         let execution = Execution { pool: Arc::clone(pool), shared: OnceLock::new() };
         Self { execution: Some(Arc::new(execution)), ..self.clone() }
     }
@@ -131,10 +133,14 @@ impl ScanSource {
             (self.narrowed.stock(), self.conjuncts(), self.filter());
         optional.extend(self.hints.iter().cloned());
         let mut access = AccessTree::default();
-        self.projection
-            .expr_iter()
-            .chain(predicate.clone())
-            .for_each(|expr| access.insert_expr(&expr));
+        predicate.iter().for_each(|predicate| access.insert_expr(predicate));
+        let mut bounded = access.paths();
+        let first_file = scan.file_groups.iter().find_map(|group| group.files().first());
+        let of_table = first_file.and_then(|file| file.extension::<FileBounds>());
+        bounded.extend(of_table.iter().flat_map(|it| it.columns.keys()).cloned());
+        bounded.sort_unstable();
+        bounded.dedup();
+        self.projection.expr_iter().for_each(|expr| access.insert_expr(&expr));
         Ok(ScanSpec {
             table: self.table_schema().clone(),
             projection: self.projection.clone(),
@@ -152,6 +158,7 @@ impl ScanSource {
             optional,
             predicate,
             access,
+            bounded,
             batch_size,
         })
     }

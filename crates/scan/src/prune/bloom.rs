@@ -2,20 +2,25 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion_fastscan_footer::internal::data::DataKey;
 use datafusion_fastscan_parquet::format::bloom::{MAX_HEADER_BYTES, bitset_length};
 use datafusion_fastscan_parquet::guarded;
+use datafusion_fastscan_parquet::ranges::SparseBytes;
 
 use super::leaves::LeafPruner;
 use crate::file::OpenFile;
 
 /// With more values than this, some false positive is all but certain.
 const MAX_VALUES: usize = 1024;
+/// The most bytes of filters that are fetched at once.
+const MAX_FETCHED_BYTES: u64 = 16 << 20;
 
 impl OpenFile {
     /// For each of `groups`, whether it must be read. `None` if no bloom filter applies.
@@ -34,13 +39,22 @@ impl OpenFile {
         if !groups.iter().any(has_bloom) {
             return Ok(None);
         }
-        // One group's filters at a time, since each may be megabytes.
-        let mut keep = Vec::with_capacity(groups.len());
-        for &group in groups {
+        let (mut keep, mut fetched) = (Vec::with_capacity(groups.len()), SparseBytes::default());
+        for (at, &group) in groups.iter().enumerate() {
             let mut filters = HashMap::new();
             for column in looked_up() {
-                filters
-                    .extend(self.bloom(chunk(group, column)).await?.map(|bloom| (column, bloom)));
+                let Some(place) = self.bloom_place(chunk(group, column)).await? else { continue };
+                let mut bloom = self.cached_bloom(&place);
+                if bloom.is_none() {
+                    if fetched.get(&place).is_none() {
+                        let next = groups[at..]
+                            .iter()
+                            .flat_map(|group| looked_up().map(|column| chunk(*group, column)));
+                        fetched = self.fetch(self.next_blooms(place.clone(), next)).await?;
+                    }
+                    bloom = self.parse_bloom(chunk(group, column), &place, &fetched);
+                }
+                filters.extend(bloom.map(|bloom| (column, bloom)));
             }
             let lookup = |column: usize, _: usize, values: &ArrayRef| {
                 let bloom = filters.get(&column).filter(|_| values.len() <= MAX_VALUES);
@@ -53,7 +67,7 @@ impl OpenFile {
                 })
             };
             let bounds = match self.scan.options.pruning {
-                true => pruner.group_bounds(&self.columns, &[group]),
+                true => pruner.group_bounds(self, &[group]),
                 false => pruner.unknown_bounds(),
             };
             keep.extend(pruner.pruner.prune_with(1, &bounds, &lookup));
@@ -61,30 +75,66 @@ impl OpenFile {
         Ok(Some(keep))
     }
 
+    /// The bytes of a chunk's bloom filter. Old writers record only where it starts.
+    async fn bloom_place(&self, chunk: &ColumnChunkMetaData) -> Result<Option<Range<u64>>> {
+        if chunk.bloom_filter_length().is_some() {
+            return Ok(self.place(chunk, None));
+        }
+        let Some(header) = self.place(chunk, Some(MAX_HEADER_BYTES)) else { return Ok(None) };
+        let bytes = self.fetch(vec![header.clone()]).await?.from(header.start).unwrap_or_default();
+        Ok(bitset_length(&bytes)
+            .and_then(|length| self.place(chunk, Some(length + MAX_HEADER_BYTES))))
+    }
+
+    fn place(&self, chunk: &ColumnChunkMetaData, length: Option<u64>) -> Option<Range<u64>> {
+        let (start, size) =
+            (u64::try_from(chunk.bloom_filter_offset()?).ok()?, self.footer.id().meta().size);
+        let length = length.or_else(|| chunk.bloom_filter_length()?.try_into().ok())?;
+        (start < size).then(|| start..size.min(start + length))
+    }
+
+    /// `first`, and as many filters of the `next` chunks as are fetched along with it.
+    fn next_blooms<'a>(
+        &self,
+        first: Range<u64>,
+        next: impl Iterator<Item = &'a ColumnChunkMetaData>,
+    ) -> Vec<Range<u64>> {
+        let places = next
+            .filter_map(|chunk| self.place(chunk, None))
+            .filter(|it| self.cached_bloom(it).is_none());
+        let mut bytes = 0;
+        let affordable = places.take_while(|place| {
+            bytes += place.end - place.start;
+            bytes <= MAX_FETCHED_BYTES
+        });
+        affordable.chain([first]).collect()
+    }
+
+    fn cached_bloom(&self, place: &Range<u64>) -> Option<Arc<Sbbf>> {
+        self.footer.data_cache()?.get(Some(self.footer.id()), DataKey::Bloom(place.start))
+    }
+
     /// A damaged filter is ignored, since the row group can still be read.
-    async fn bloom(&self, chunk: &ColumnChunkMetaData) -> Result<Option<Sbbf>> {
-        let size = self.footer.id().meta().size;
-        let start = chunk.bloom_filter_offset().and_then(|start| u64::try_from(start).ok());
-        let Some(start) = start.filter(|start| *start < size) else {
-            return Ok(None);
-        };
-        let first = |length: u64| -> Vec<Range<u64>> {
-            std::iter::once(start..size.min(start + length)).collect()
-        };
-        let length = match chunk.bloom_filter_length() {
-            Some(length) => u64::try_from(length).ok(),
-            None => {
-                let header =
-                    self.fetch(first(MAX_HEADER_BYTES)).await?.from(start).unwrap_or_default();
-                bitset_length(&header).map(|length| length + MAX_HEADER_BYTES)
-            }
-        };
-        let Some(length) = length else {
-            return Ok(None);
-        };
-        let bytes = self.fetch(first(length)).await?;
-        let bloom = guarded(|| Sbbf::read_from_column_chunk(chunk, &bytes));
-        Ok(bloom.ok().flatten().filter(|bloom| bloom.num_blocks() > 0))
+    fn parse_bloom(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        place: &Range<u64>,
+        bytes: &SparseBytes,
+    ) -> Option<Arc<Sbbf>> {
+        let bloom = guarded(|| Sbbf::read_from_column_chunk(chunk, bytes)).ok()?;
+        let (bloom, file) =
+            (Arc::new(bloom.filter(|bloom| bloom.num_blocks() > 0)?), self.footer.id());
+        if let Some(cache) = self.footer.data_cache()
+            && cache.is_scanned_again(file, place.start, self.scan.settings.query)
+        {
+            cache.put(
+                Some(file),
+                DataKey::Bloom(place.start),
+                Arc::clone(&bloom),
+                (place.end - place.start) as usize,
+            );
+        }
+        Some(bloom)
     }
 }
 

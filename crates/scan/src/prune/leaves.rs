@@ -9,9 +9,10 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{BinaryExpr, Column};
 use datafusion_fastscan_common::leaves::leaf_position;
 use datafusion_fastscan_common::pruning::{Bounds, Pruner, Summary};
-use datafusion_fastscan_footer::internal::metadata::{Columns, GroupPages, Layout};
+use datafusion_fastscan_footer::internal::metadata::{GroupPages, Layout};
 
 use crate::adapter::{Part, Slot};
+use crate::file::OpenFile;
 use crate::filter::test::slots_of;
 use crate::generation::PerGeneration;
 use crate::ranges::RowRanges;
@@ -126,12 +127,20 @@ pub(crate) struct LeafPruner {
 
 /// The bounds of `leaf` in each of `groups`.
 pub(crate) fn group_bounds(
-    columns: &Columns,
+    file: &OpenFile,
     groups: &[usize],
     leaf: usize,
     data_type: &DataType,
 ) -> Bounds {
-    Bounds::new(data_type, groups.iter().map(|group| &columns.chunk(*group, leaf).summary))
+    let bounds = Bounds::new(
+        data_type,
+        groups.iter().map(|group| &file.columns.chunk(*group, leaf).summary),
+    );
+    if data_type.is_floating() {
+        bounds.without_nan(|at| file.is_nan_free(groups[at], leaf))
+    } else {
+        bounds
+    }
 }
 
 impl LeafPruner {
@@ -141,8 +150,8 @@ impl LeafPruner {
     }
 
     /// The bounds of the pruner's columns in each of `groups`.
-    pub fn group_bounds(&self, columns: &Columns, groups: &[usize]) -> Vec<Option<Bounds>> {
-        self.bounds(|leaf, data_type| group_bounds(columns, groups, leaf, data_type))
+    pub fn group_bounds(&self, file: &OpenFile, groups: &[usize]) -> Vec<Option<Bounds>> {
+        self.bounds(|leaf, data_type| group_bounds(file, groups, leaf, data_type))
     }
 
     /// Bounds for one container that say nothing.
@@ -156,10 +165,11 @@ impl LeafPruner {
     /// gives stretches that lie in one page of each, so `OR` across columns prunes too.
     pub fn page_rows(
         &self,
-        columns: &Columns,
+        file: &OpenFile,
         group: usize,
         pages: &GroupPages,
     ) -> (RowRanges, [usize; 2]) {
+        let columns = &file.columns;
         let indexed =
             |leaf: usize| pages.0[leaf].as_ref().filter(|pages| !pages.summaries.is_empty());
         let locations =
@@ -174,7 +184,12 @@ impl LeafPruner {
             &pages.summaries[pages.holding(start as usize)]
         };
         let bounds = self.bounds(|leaf, data_type| {
-            Bounds::new(data_type, starts.iter().map(|start| summary(leaf, *start)))
+            let bounds = Bounds::new(data_type, starts.iter().map(|start| summary(leaf, *start)));
+            if data_type.is_floating() && file.is_nan_free(group, leaf) {
+                bounds.without_nan(|_| true)
+            } else {
+                bounds
+            }
         });
         let keep = self.pruner.prune(starts.len(), &bounds);
         let ends =

@@ -85,7 +85,7 @@ impl RowGroups {
             (&file.scan.order, file.plan.order_leaf, queue.len())
         {
             let all: Vec<_> = (0..group_count).collect();
-            let bounds = group_bounds(&file.columns, &all, leaf, file.plan.layout.leaf_type(leaf));
+            let bounds = group_bounds(file, &all, leaf, file.plan.layout.leaf_type(leaf));
             if let Some(compare) = order.comparator(&bounds) {
                 queue.sort_by(|a, b| compare(a.group, b.group));
             }
@@ -120,7 +120,7 @@ impl RowGroups {
             let Some(mut next) = self.queue.pop() else { return Ok(None) };
             next.pages = file.page_index(next.group, pruner.leaves.iter().copied()).await?;
             if let Some(pages) = &next.pages {
-                let (passing, [kept, pruned]) = pruner.page_rows(&file.columns, next.group, pages);
+                let (passing, [kept, pruned]) = pruner.page_rows(file, next.group, pages);
                 let before = next.rows.count();
                 next.rows = next.rows.intersect(&passing);
                 metrics.page_index_pages_pruned.add_matched(kept);
@@ -143,7 +143,7 @@ fn positions(candidates: &[Candidate]) -> Vec<usize> {
 fn prune(file: &OpenFile, pruner: &LeafPruner, queue: &mut Vec<Candidate>, start: usize) {
     let groups = positions(&queue[start..]);
     let mut keep =
-        pruner.pruner.prune(groups.len(), &pruner.group_bounds(&file.columns, &groups)).into_iter();
+        pruner.pruner.prune(groups.len(), &pruner.group_bounds(file, &groups)).into_iter();
     queue.extract_if(start.., |_| keep.next() == Some(false)).for_each(drop);
 }
 
@@ -152,7 +152,7 @@ fn why_unpruned(file: &OpenFile, pruner: Option<&LeafPruner>, group: usize) -> U
     let summaries = || pruner.leaves.iter().map(|leaf| &file.columns.chunk(group, *leaf).summary);
     if summaries().any(|it| !it.all_null && (it.min.is_none() || it.max.is_none())) {
         Unpruned::NoStatistics
-    } else if summaries().any(|summary| !summary.nan_free) {
+    } else if pruner.leaves.iter().any(|leaf| !file.is_nan_free(group, *leaf)) {
         Unpruned::MayHoldNan
     } else {
         Unpruned::BoundsOverlap

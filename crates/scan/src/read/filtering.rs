@@ -15,8 +15,8 @@ use super::group::GroupReader;
 use super::output::{Position, concatenated};
 use super::run::Run;
 use crate::file::OpenFile;
-use crate::filter::Stage;
 use crate::filter::test::{Condition, Test};
+use crate::filter::{Conjunct, Stage};
 
 /// Fetching the other slots after the filter costs a second request, which on a remote store must
 /// be able to save this much.
@@ -50,10 +50,10 @@ impl Run {
         }
         metrics.filtered_first.add(self.groups.len());
         let before = self.selected_rows();
-        if let (_, test) = &stages[0]
+        if let (conjunct, test) = &stages[0]
             && let Test::Leaf(condition) = test.as_ref()
         {
-            self.prune_by_dictionary(condition).await?;
+            self.prune_by_dictionary(conjunct, condition).await?;
         }
         self.prefetch_for(&stages).await?;
         for stage in &stages {
@@ -90,7 +90,11 @@ impl Run {
 
     /// Drops the row groups in which all pages refer to a dictionary that has no match, without
     /// reading those pages.
-    async fn prune_by_dictionary(&mut self, condition: &Condition) -> Result<()> {
+    async fn prune_by_dictionary(
+        &mut self,
+        conjunct: &Conjunct,
+        condition: &Condition,
+    ) -> Result<()> {
         let (file, slot) = (Arc::clone(&self.file), condition.slots[0]);
         let planned = &file.plan.slots[slot];
         if !file.scan.options.pruning
@@ -98,25 +102,25 @@ impl Run {
         {
             return Ok(());
         }
-        for group in self.groups.iter_mut().filter(|it| it.candidate.rows.count() * 8 >= it.rows())
-        {
+        for group in self.live().filter(|it| it.candidate.rows.count() * 8 >= it.rows()) {
             let position = group.candidate.group;
             let size: u64 =
                 planned.slot.leaves().map(|leaf| file.columns.byte_count(position, leaf)).sum();
             for (nth, leaf) in planned.slot.leaves().enumerate() {
-                let chunk = file.columns.chunk(position, leaf);
                 if size < DICTIONARY_FIRST_BYTES[usize::from(!file.is_local())]
-                    || chunk
-                        .data_pages()
-                        .is_none_or(|pages| Some(pages) != chunk.dictionary_encoded_pages())
+                    || !file.columns.chunk(position, leaf).has_only_codes()
                 {
                     continue;
                 }
                 group.open(slot);
                 let decoder = opened(&mut group.decoders, slot)?;
+                let no_rows = Selection::new(0..0, []);
+                decoder.leaves()[nth]
+                    .recall(&no_rows)
+                    .map_err(|cause| file.damaged(leaf, cause))?;
                 if let Some(range) = decoder.leaves()[nth].missing_dictionary() {
                     let bytes = file.fetch(vec![range]).await?;
-                    let supplied = decoder.leaves()[nth].supply(&Selection::new(0..0, []), &bytes);
+                    let supplied = decoder.leaves()[nth].supply(&no_rows, &bytes);
                     supplied.map_err(|cause| file.damaged(leaf, cause))?;
                 }
                 let (_timer, verdicts) =
@@ -125,6 +129,15 @@ impl Run {
                     .dictionary_rules_out(nth, condition, verdicts)
                     .map_err(|cause| file.damaged(leaf, cause))?
                 {
+                    if file.remembers(conjunct) {
+                        let all = 0..group.rows();
+                        file.note_failures(
+                            position,
+                            conjunct,
+                            &Selection::new(all.clone(), [all.clone()]),
+                            &Selection::new(all, []),
+                        );
+                    }
                     group.selection.remove(group.selection.window());
                     group.candidate.rows = Default::default();
                     file.metrics.pruned_by_dictionary.add(1);
@@ -167,6 +180,8 @@ impl Run {
                 fallbacks.insert(slot, self.open_fallback(columns).await?);
             }
         }
+        let noted = self.groups.iter().take(if file.remembers(conjunct) { usize::MAX } else { 0 });
+        let noted: Vec<_> = noted.map(|group| group.selection.clone()).collect();
         let (_timer, started) = (file.metrics.compute.timer(), Instant::now());
         match test.as_ref() {
             Test::Rows(condition) if !fallbacks.is_empty() => {
@@ -180,6 +195,9 @@ impl Run {
         }
         let spanned = self.groups.iter().map(|group| group.selection.window().len()).sum();
         conjunct.record(spanned, tested, self.selected_rows(), started.elapsed());
+        for (group, tested) in self.groups.iter().zip(&noted) {
+            file.note_failures(group.candidate.group, conjunct, tested, &group.selection);
+        }
         Ok(())
     }
 

@@ -66,6 +66,7 @@ impl GroupReader {
             if rest.len() < rows.saturating_add(rows / 2) { rest.end } else { rest.start + rows };
         self.selection =
             Selection::new(rest.start..end, self.candidate.rows.within(rest.start..end));
+        self.file.skip_known_failures(self.candidate.group, &mut self.selection);
         self.release_before(rest.start);
     }
 
@@ -98,29 +99,51 @@ impl GroupReader {
         if self.decoders[slot].is_some() {
             return;
         }
-        let (planned, group) = (&self.file.plan.slots[slot], self.candidate.group);
-        let (leaf, columns) = (planned.slot.first_leaf, &self.file.columns);
-        let chunks = columns.metadata().row_group(group);
-        if let Some((reading, types)) = &planned.repeated {
-            let leaves = planned.slot.leaves().zip(types).map(|(leaf, data_type)| {
-                (
-                    chunks.column(leaf),
-                    data_type.clone(),
-                    self.index(leaf).map(|it| it.locations.as_slice()),
-                )
-            });
-            let decoder = RepeatedDecoder::new(leaves.collect(), self.rows(), reading.clone());
-            self.decoders[slot] = Some(Decoder::Repeated(Box::new(decoder)));
-            return;
+        let (planned, group, columns) =
+            (&self.file.plan.slots[slot], self.candidate.group, &self.file.columns);
+        let (chunks, leaf) = (columns.metadata().row_group(group), planned.slot.first_leaf);
+        let index = |leaf| {
+            let dictionary_encoded = columns.chunk(group, leaf).dictionary_encoded_pages();
+            self.index(leaf).map(|it| PageIndex { locations: &it.locations, dictionary_encoded })
+        };
+        let mut decoder = if let Some((reading, types)) = &planned.repeated {
+            let leaves = planned
+                .slot
+                .leaves()
+                .zip(types)
+                .map(|(leaf, it)| (chunks.column(leaf), it.clone(), index(leaf)));
+            Decoder::Repeated(Box::new(RepeatedDecoder::new(
+                leaves.collect(),
+                self.rows(),
+                reading.clone(),
+            )))
+        } else {
+            let (block, data_type) = (
+                if self.file.is_local() { LOCAL_BLOCK } else { u64::MAX },
+                planned.slot.field.data_type(),
+            );
+            let decoder = ChunkDecoder::new(
+                chunks.column(leaf),
+                self.rows(),
+                data_type.clone(),
+                index(leaf),
+                block,
+            );
+            Decoder::Flat(Box::new(decoder.retaining(if planned.is_reused {
+                RETAINED_BYTES
+            } else {
+                0
+            })))
+        };
+        for (decoder, leaf) in decoder.leaves().iter_mut().zip(planned.slot.leaves()) {
+            if let Some(cache) = self.file.page_cache(group, leaf) {
+                decoder.use_cache(cache);
+            }
+            if self.file.looks_for_nan(group, leaf) {
+                decoder.look_for_nan();
+            }
         }
-        let dictionary_encoded = columns.chunk(group, leaf).dictionary_encoded_pages();
-        let index =
-            self.index(leaf).map(|it| PageIndex { locations: &it.locations, dictionary_encoded });
-        let block = if self.file.is_local() { LOCAL_BLOCK } else { u64::MAX };
-        let data_type = planned.slot.field.data_type().clone();
-        let decoder = ChunkDecoder::new(chunks.column(leaf), self.rows(), data_type, index, block);
-        let decoder = decoder.retaining(if planned.is_reused { RETAINED_BYTES } else { 0 });
-        self.decoders[slot] = Some(Decoder::Flat(Box::new(decoder)));
+        self.decoders[slot] = Some(decoder);
     }
 
     /// The values of `output` in `rows`, if they can be looked up by dictionary codes.
@@ -179,6 +202,16 @@ impl Drop for GroupReader {
                     &metrics.decoded_flat
                 };
                 decoded.add(usize::from(counts.decompressed > 0));
+                metrics.pages_from_cache.add(counts.recalled);
+                if let Some(decoder) = decoders.get(nth) {
+                    let has_only_codes =
+                        self.file.columns.chunk(self.candidate.group, leaf).has_only_codes();
+                    self.file.note_nan_free(
+                        self.candidate.group,
+                        leaf,
+                        decoder.nan_free_rows(has_only_codes),
+                    );
+                }
                 metrics.dictionaries_skipped.add(counts.skipped_dictionary.into());
                 if counts.was_misled {
                     metrics.count_fallback("dictionary_needed");

@@ -119,7 +119,8 @@ impl Output {
         let pieces = if needs_rows { self.position.take(groups, rows) } else { Vec::new() };
         let others = self.fallback.as_mut().map(|batches| batches.next(file, rows)).transpose()?;
         let mut others = others.into_iter().flatten();
-        let (mut given, mut readers) = (vec![None; file.plan.output_count()], file.plan.readers.clone());
+        let (mut given, mut readers) =
+            (vec![None; file.plan.output_count()], file.plan.readers.clone());
         if let [piece] = &pieces[..] {
             for output in &file.plan.per_entry {
                 given[output.output] = groups[piece.group].look_up(output, &piece.rows())?;
@@ -127,9 +128,13 @@ impl Output {
             }
         }
         let read = |(slot, planned): (usize, &PlannedSlot)| match planned.has_decoder {
-            true if readers[slot] == 0 && planned.slot.field.is_nullable() => Ok(new_null_array(planned.slot.field.data_type(), rows)),
+            true if readers[slot] == 0 && planned.slot.field.is_nullable() => {
+                Ok(new_null_array(planned.slot.field.data_type(), rows))
+            }
             true => concatenated(file, groups, &pieces, slot),
-            false => others.next().ok_or_else(|| internal_datafusion_err!("slot {slot} was not decoded")),
+            false => {
+                others.next().ok_or_else(|| internal_datafusion_err!("slot {slot} was not decoded"))
+            }
         };
         let slots = planned.iter().enumerate().map(read).collect::<Result<_>>()?;
         pieces.iter().for_each(|piece| groups[piece.group].release_before(piece.rows().span().end));

@@ -6,16 +6,23 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion_fastscan_parquet::ranges::SparseBytes;
 
+use super::decoder::Decoder;
 use super::fallback::FallbackBatches;
 use super::fallback_pages::{PageRequest, WantedGroup};
 use super::group::GroupReader;
 use crate::file::OpenFile;
 use crate::read_plan::fallback_columns::FallbackColumns;
 
+/// A remote chunk up to this size is fetched whole if it will be cached, since the next query will
+/// want other pages of it. That takes little longer than one page does. The second limit is for all
+/// the chunks of one request.
+const MAX_WHOLE_CHUNK: u64 = 1 << 20;
+const MAX_WHOLE_CHUNKS: u64 = 8 << 20;
+
 pub(super) struct Run {
     pub file: Arc<OpenFile>,
     pub groups: Vec<GroupReader>,
-    /// Bytes of a remote file that were fetched ahead of their use, to save requests.
+    /// Bytes that were fetched ahead of their use, to save requests, or that may be used again.
     prefetched: SparseBytes,
 }
 
@@ -49,13 +56,32 @@ impl Run {
     /// Readies the decoders of `slots`, and returns the next bytes that they need.
     async fn missing(&mut self, slots: &[usize]) -> Result<Vec<Range<u64>>> {
         let (mut ranges, plan) = (Vec::new(), Arc::clone(&self.file.plan));
+        let is_kept = !self.file.is_local() && self.file.footer.data_cache().is_some();
+        let mut spare = if is_kept { MAX_WHOLE_CHUNKS } else { 0 };
         for group in self.groups.iter_mut().filter(|group| !group.selection.span().is_empty()) {
             group.load_index(slots).await?;
             for &slot in slots.iter().filter(|slot| plan.slots[**slot].has_decoder) {
                 group.open(slot);
-                group.decoders[slot]
-                    .iter()
-                    .for_each(|decoder| decoder.missing(&group.selection, &mut ranges));
+                let Some(decoder) = &mut group.decoders[slot] else { continue };
+                if let Decoder::Flat(decoder) = decoder {
+                    decoder
+                        .recall(&group.selection)
+                        .map_err(|cause| self.file.damaged_slot(slot, cause))?;
+                }
+                let before = ranges.len();
+                decoder.missing(&group.selection, &mut ranges);
+                if ranges.len() > before {
+                    let chunks = plan.slots[slot]
+                        .slot
+                        .leaves()
+                        .map(|leaf| self.file.columns.byte_range(group.candidate.group, leaf));
+                    for chunk in chunks.filter(|chunk| chunk.end - chunk.start <= MAX_WHOLE_CHUNK) {
+                        if let Some(left) = spare.checked_sub(chunk.end - chunk.start) {
+                            spare = left;
+                            ranges.push(chunk);
+                        }
+                    }
+                }
             }
         }
         Ok(ranges)
@@ -97,6 +123,10 @@ impl Run {
                             .map_err(|cause| file.damaged_slot(slot, cause))?;
                     }
                 }
+            }
+            // Other parts of the same list or map need the same leaves.
+            if slots.iter().any(|slot| file.plan.slots[*slot].repeated.is_some()) {
+                self.prefetched = bytes;
             }
         }
     }

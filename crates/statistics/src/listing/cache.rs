@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::catalog::Session;
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_common::budget::Budget;
+use datafusion_fastscan_common::budget::{Budget, CacheKind, CacheReport, ReportingCache};
 use datafusion_fastscan_footer::FooterCache;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -27,6 +28,8 @@ impl Weighter<ListingKey, (Arc<Snapshot>, usize)> for BySize {
 pub struct StatisticsCache {
     snapshots: Cache<ListingKey, (Arc<Snapshot>, usize), BySize>,
     budget: Budget,
+    /// How many files' statistics were in memory, and how many had to be loaded.
+    lookups: [AtomicU64; 2],
 }
 
 impl Default for StatisticsCache {
@@ -46,7 +49,11 @@ impl StatisticsCache {
     pub fn new(capacity: usize) -> Self {
         // So few expected items make one shard, which lets one table use the whole budget.
         let snapshots = Cache::with_weighter(32, capacity as u64, BySize);
-        Self { snapshots, budget: Budget::new(capacity) }
+        Self {
+            snapshots,
+            budget: Budget::new(CacheKind::Statistics, capacity),
+            lookups: Default::default(),
+        }
     }
 
     /// The budget, in bytes.
@@ -64,6 +71,11 @@ impl StatisticsCache {
         self.snapshots.clear();
     }
 
+    pub(crate) fn count(&self, hits: usize, misses: usize) {
+        self.lookups[0].fetch_add(hits as u64, Ordering::Relaxed);
+        self.lookups[1].fetch_add(misses as u64, Ordering::Relaxed);
+    }
+
     pub(crate) fn get(&self, key: &ListingKey) -> Option<Arc<Snapshot>> {
         Some(self.snapshots.get(key)?.0)
     }
@@ -74,6 +86,23 @@ impl StatisticsCache {
             snapshot.forget_columns();
         }
         self.snapshots.insert(snapshot.key.clone(), (Arc::clone(snapshot), snapshot.memory_size()));
+    }
+}
+
+impl ReportingCache for StatisticsCache {
+    fn report(&self) -> CacheReport {
+        let [hits, misses] = self.lookups.each_ref().map(|count| count.load(Ordering::Relaxed));
+        CacheReport {
+            name: "statistics",
+            bytes: Some(self.bytes()),
+            capacity: self.capacity(),
+            hits,
+            misses,
+        }
+    }
+
+    fn clear(&self) {
+        self.snapshots.clear();
     }
 }
 
@@ -92,14 +121,13 @@ impl Caches {
             footers: config.get_extension().unwrap_or_else(|| Arc::clone(&self.footers)),
             statistics: config.get_extension().unwrap_or_else(|| Arc::clone(&self.statistics)),
         };
-        caches.footers.follow(config.options());
+        caches.footers.follow_session(session);
+        let StatisticsCache { snapshots, budget, .. } = caches.statistics.as_ref();
+        let resize = |bytes: usize| snapshots.set_capacity(bytes as u64);
         if let Some(options) = config.options().extensions.get::<FastscanOptions>() {
-            caches.statistics.budget.follow_statistics_size(options, |size| {
-                if let Some(size) = size {
-                    caches.statistics.snapshots.set_capacity(size as u64);
-                }
-            });
+            budget.follow(options, resize);
         }
+        budget.fit(session.runtime_env().memory_pool.as_ref(), resize);
         caches
     }
 }

@@ -75,6 +75,11 @@ impl ColumnStatsArray {
         self.entries[file].known
     }
 
+    /// This column, knowing that the files for which `is_nan_free` holds have no NaN in it.
+    pub fn without_nan(&self, is_nan_free: impl Fn(usize) -> bool) -> Self {
+        Self { bounds: self.bounds.clone().without_nan(is_nan_free), ..self.clone() }
+    }
+
     /// The column for the files at `indices`. A NULL index gives a file that is not known.
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
         fn pick<T: Clone + Default>(values: &[T], indices: &UInt32Array) -> Vec<T> {

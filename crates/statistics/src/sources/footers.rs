@@ -79,6 +79,7 @@ pub(crate) async fn load_statistics(
     let columns: Vec<_> =
         columns.iter().filter(|column| lacks(&statistics, column)).cloned().collect();
     let mut missing = lacking(&statistics, selected, &columns);
+    files.caches.statistics.count(selected.len() - missing.len(), missing.len());
     if missing.is_empty() {
         return Ok((statistics, 0));
     }

@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::statistics::StatisticsRequest;
-use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::pruning::{Summary, keeps_order, value_type};
+use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 
 use crate::listing::Files;
 use crate::listing::partitions::Partitions;
@@ -78,6 +78,11 @@ impl<'a> TableSnapshot<'a> {
             }
             None => self.ask_footers(selected, &columns).await?,
         };
+        if FastscanOptions::of(self.files.session.config_options()).assume_no_nan {
+            let floats =
+                gathered.columns.values_mut().filter(|it| it.bounds.min.data_type().is_floating());
+            floats.for_each(|column| *column = Arc::new(column.without_nan(|_| true)));
+        }
         for (position, field) in self.table.partition_columns.iter().enumerate() {
             let (path, data_type) = (ColumnPath::new(field.name()), value_type(field.data_type()));
             if wanted.columns.contains_key(&path) {

@@ -26,7 +26,7 @@ use datafusion_datasource::file_scan_config::output_partitioning_from_partition_
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::metrics::summary_metric;
 use datafusion_fastscan_common::notes::note_inferred;
-use datafusion_fastscan_common::pruning::{FileBounds, Pruner};
+use datafusion_fastscan_common::pruning::{FileBounds, Pruner, WantsNanProofs};
 use datafusion_fastscan_common::session::HasScanEngine;
 use datafusion_fastscan_footer::CachingReaderFactory;
 
@@ -35,6 +35,7 @@ use crate::model::column::{exact, total};
 use crate::model::request::{RequestedStatistics, StatisticKinds, for_each_path};
 use crate::rules::aggregate::LeafStatistics;
 use crate::sources::gather::{SelectedStatistics, TableSnapshot};
+use crate::sources::proofs::NanProofs;
 use crate::table::definition::Definition;
 use crate::table::ordering::orderings;
 
@@ -327,11 +328,20 @@ impl Planner<'_> {
         let dense =
             if !self.orderings.is_empty() || (stock_opener && narrow) { gathered } else { None };
         let sort_columns = self.sort_columns();
+        let mut columns = gathered.iter().flat_map(|gathered| gathered.columns.values());
+        let has_doubts =
+            columns.any(|it| (0..self.selected.len()).any(|at| !it.bounds.nan_free(at)));
+        let proofs = (has_doubts && self.table.columns.source.is_none()).then(|| {
+            Arc::new(WantsNanProofs(Arc::new(NanProofs::new(self.view.files, &self.view.snapshot))))
+        });
         let file = |(index, position): (usize, &u32)| {
             let id = &self.view.snapshot.files[*position as usize];
             let mut file = PartitionedFile::new_from_meta(id.meta().clone())
                 .with_partition_values(self.view.partitions.values(*position).to_vec());
             file.extensions.insert_arc(Arc::clone(id));
+            if let Some(proofs) = proofs.clone() {
+                file.extensions.insert_arc(proofs);
+            }
             if let Some(columns) = bounds.clone() {
                 file.extensions.insert(FileBounds { columns, files: self.selected.len(), index });
             }

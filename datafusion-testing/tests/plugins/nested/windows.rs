@@ -64,7 +64,7 @@ async fn windows_hold_every_row_once_and_in_order() {
         ("SELECT s.sparse FROM t WHERE id % 20 = 0", 3),
         // A large dictionary, among the other leaves or the filter's.
         ("SELECT repeating FROM t WHERE id % 997 = 0", 3),
-        ("SELECT id FROM t WHERE repeating = 7", 3),
+        ("SELECT id FROM t WHERE repeating = 7", 2),
     ];
     check(paged(), &cases).await;
 }

@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::page_index::offset_index::PageLocation;
 
 use super::entries::Entries;
 use super::wrong_levels;
 use crate::decode::bits::BitWriter;
 use crate::decode::chunk::ChunkDecoder;
 use crate::decode::kernels::count_set;
-use crate::decode::page_table::PageTable;
+use crate::decode::page_table::{PageIndex, PageTable};
 use crate::ranges::SparseBytes;
 use crate::{Malformed, Parsed};
 
@@ -21,19 +20,26 @@ pub(super) struct LeafPages {
     dictionary: Range<u64>,
     /// A row and the byte at which its page starts, ending with the chunk's end.
     cuts: Vec<(usize, u64)>,
+    /// The pages from this byte on are expected to do without the dictionary.
+    plain_from: u64,
 }
 
 impl LeafPages {
-    pub fn new(chunk: &ColumnChunkMetaData, index: Option<&[PageLocation]>, rows: usize) -> Self {
+    pub fn new(chunk: &ColumnChunkMetaData, index: Option<PageIndex<'_>>, rows: usize) -> Self {
         let (start, length) = chunk.byte_range();
-        let pages = index.unwrap_or_default().iter();
+        let pages = index.iter().flat_map(|index| index.locations);
         let mut cuts: Vec<_> =
             pages.map(|page| (page.first_row_index as usize, page.offset as u64)).collect();
         if cuts.is_empty() {
             cuts.push((0, start));
         }
         cuts.push((rows, start + length));
-        Self { dictionary: start..cuts[0].1, cuts }
+        let first_plain = index.and_then(|index| cuts.get(index.dictionary_encoded?));
+        Self {
+            dictionary: start..cuts[0].1,
+            plain_from: first_plain.map_or(u64::MAX, |cut| cut.1),
+            cuts,
+        }
     }
 
     /// The rows and the bytes of the fewest pages that hold `rows`.
@@ -44,23 +50,36 @@ impl LeafPages {
     }
 
     pub fn ranges(&self, rows: &Range<usize>) -> impl Iterator<Item = Range<u64>> + use<> {
-        [self.dictionary.clone(), self.around(rows).1].into_iter().filter(|range| !range.is_empty())
+        let pages = self.around(rows).1;
+        let dictionary = if pages.start < self.plain_from { self.dictionary.clone() } else { 0..0 };
+        [dictionary, pages].into_iter().filter(|range| !range.is_empty())
     }
 }
 
-/// Gives each of `leaves` its pages for `rows`, numbered so that their entries line up.
+/// Gives each of `leaves` its pages for `rows`, numbered so that their entries line up. `None` if
+/// a page turns out to need a dictionary that was left out, and which is missing from now on.
 pub(super) fn load(
     leaves: &mut [ChunkDecoder],
-    pages: &[LeafPages],
+    pages: &mut [LeafPages],
     rows: Range<usize>,
     bytes: &SparseBytes,
-) -> Parsed<Entries> {
-    for (leaf, pages) in leaves.iter_mut().zip(pages) {
+) -> Parsed<Option<Entries>> {
+    for (leaf, pages) in leaves.iter_mut().zip(&mut *pages) {
         let parts = pages.ranges(&rows).map(|range| Some((range.start, bytes.get(&range)?)));
         let parts = parts
             .collect::<Option<Vec<_>>>()
             .ok_or_else(|| Malformed::new("one of its pages was not read"))?;
-        leaf.replace_pages(PageTable::of_pages(parts.into_iter())?);
+        let mut table = PageTable::of_pages(parts.into_iter())?;
+        if pages.around(&rows).1.start >= pages.plain_from {
+            if table.pages.iter().flat_map(|page| &page.stored).any(|page| page.header.has_codes())
+            {
+                (pages.plain_from, leaf.table.was_misled) = (u64::MAX, true);
+                return Ok(None);
+            }
+            table.dictionary_bytes = pages.dictionary.clone();
+        }
+        table.was_misled = leaf.table.was_misled;
+        leaf.replace_pages(table);
     }
     let held = pages[0].around(&rows).0;
     let starts = row_starts(&mut leaves[0], rows.end - held.start, held.len())?;
@@ -79,7 +98,7 @@ pub(super) fn load(
         leaf.table.renumber(most - skipped);
         leaf.rows = leaf.table.listed_rows();
     }
-    Ok(Entries::new(rows, most, &starts, first..end))
+    Ok(Some(Entries::new(rows, most, &starts, first..end)))
 }
 
 /// Which entries start a row, at least as far as the start of row `last`. The pages must hold
@@ -89,11 +108,11 @@ fn row_starts(leaf: &mut ChunkDecoder, last: usize, rows: usize) -> Parsed<Vec<u
     for at in 0..leaf.table.pages.len() {
         let entries = 0..leaf.table.pages[at].rows.len();
         let own = leaf.page(at)?.0.levels.row_starts()?;
-        found += count_set(&own, entries.clone());
+        found += count_set(own, entries.clone());
         if found > rows || (at == 0 && own[0] & 1 == 0) {
             return Err(wrong_levels());
         }
-        starts.extend(&own, entries);
+        starts.extend(own, entries);
         if found > last {
             return Ok(starts.into_words());
         }
