@@ -33,19 +33,37 @@ class Engine:
     slow: bool = False
 
 
+# A repeat would otherwise find its pages decompressed and its matches known.
+NO_DATA_CACHE = ("SET fastscan.data_cache_size = 0",)
+
 ENGINES = {
-    "fastscan": Engine("cli"),
+    "fastscan": Engine("cli", NO_DATA_CACHE),
     # A control: how far it lands from `fastscan` is the machine's noise.
-    "fastscan again": Engine("cli"),
+    "fastscan again": Engine("cli", NO_DATA_CACHE),
+    "cached": Engine("cli"),
+    "python": Engine("fastscan", NO_DATA_CACHE),
+    "provider": Engine("provider"),
     "tuned": Engine("datafusion", TUNED),
     "tuned+pushdown": Engine("datafusion", TUNED + PUSHDOWN),
     "duckdb": Engine("duckdb", ("SET parquet_metadata_cache = true",)),
     "polars": Engine("polars"),
     "stock": Engine("datafusion", slow=True),
     "--stock": Engine("cli", flags=("--stock",)),
-    "without footer": Engine("cli", flags=("--without", "footer"), slow=True),
-    **{f"without {name}": Engine("cli", flags=("--without", name)) for name in ("statistics", "nested", "uring")},
-    **{f"filter {mode}": Engine("cli", (f"SET fastscan.row_filter = {mode}",)) for mode in ("always", "never")},
+    "without footer": Engine("cli", NO_DATA_CACHE, flags=("--without", "footer"), slow=True),
+    **{
+        f"without {name}": Engine("cli", NO_DATA_CACHE, ("--without", name))
+        for name in ("statistics", "nested", "uring")
+    },
+    **{
+        f"filter {mode}": Engine(
+            "cli",
+            (
+                *NO_DATA_CACHE,
+                f"SET fastscan.row_filter = {mode}",
+            ),
+        )
+        for mode in ("always", "never")
+    },
 }
 
 

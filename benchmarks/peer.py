@@ -26,11 +26,11 @@ def pattern(path: Path) -> str:
     return f"{path}/**/*.parquet" if path.is_dir() else str(path)
 
 
-def datafusion_session() -> tuple[Open, Execute]:
+def datafusion_session(context: Any = None) -> tuple[Open, Execute]:
     import datafusion
     import pyarrow as pa
 
-    context = datafusion.SessionContext()
+    context = context or datafusion.SessionContext()
 
     def execute(sql: str) -> Callable[[], Any]:
         frame = context.sql(sql)
@@ -67,14 +67,47 @@ def polars_session() -> tuple[Open, Execute]:
         sql = re.sub(r"\b(min|max|avg|sum)\([\w.]+\)(?=,| FROM)", lambda call: f"{call[0]} AS c{call.start()}", sql)
         try:
             plan = context.execute(sql, eager=False)
-        except (pl.exceptions.SQLInterfaceError, pl.exceptions.SQLSyntaxError) as error:
+            return plan.collect().to_arrow
+        except pl.exceptions.PolarsError as error:
             raise NotImplementedError(error) from error
-        return plan.collect().to_arrow
 
     return lambda name, path: context.register(name, pl.scan_parquet(pattern(path))), execute
 
 
-SESSIONS = {"datafusion": datafusion_session, "duckdb": duckdb_session, "polars": polars_session}
+def fastscan_session() -> tuple[Open, Execute]:
+    import fastscan
+
+    db = fastscan.connect()
+
+    def execute(sql: str) -> Callable[[], Any]:
+        rows = db.sql(sql).to_arrow()
+        return lambda: rows
+
+    return db.register_parquet, execute
+
+
+def provider_session() -> tuple[Open, Execute]:
+    """Our tables in a session of the datafusion package."""
+    import datafusion
+
+    import fastscan
+
+    context, db = datafusion.SessionContext(), fastscan.connect()
+
+    def open_table(name: str, path: Path) -> None:
+        db.register_parquet(name, path)
+        context.register_table(name, db.table_provider(name))
+
+    return open_table, datafusion_session(context)[1]
+
+
+SESSIONS: dict[str, Callable[[], tuple[Open, Execute]]] = {
+    "datafusion": datafusion_session,
+    "duckdb": duckdb_session,
+    "polars": polars_session,
+    "fastscan": fastscan_session,
+    "provider": provider_session,
+}
 
 
 def run(job: dict[str, Any]) -> list[float]:

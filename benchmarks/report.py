@@ -59,8 +59,9 @@ def table(queries: list[Query], figure: str) -> list[str]:
         cells = [cell(query["samples"].get(name, {}).get(figure, [])) for name in names]
         lines.append(f"| {query['name']} | {' | '.join(cells)} | {f'{ratio:.2f}' if ratio else '-'} |")
     if queries[0]["suite"] == "tpch" and figure.endswith("_ms"):
-        totals = [sum(median(query["samples"][name][figure]) for query in queries) for name in names]
-        lines.append(f"| Total | {' | '.join(map(number, totals))} | |")
+        times = [[query["samples"].get(name, {}).get(figure) for query in queries] for name in names]
+        totals = [number(sum(map(median, each))) if all(each) else "-" for each in times]
+        lines.append(f"| Total | {' | '.join(totals)} | |")
     if known := [ratio for ratio in gains if ratio]:
         lines.append(f"| Geometric mean {'| ' * len(names)}| {geometric_mean(known):.2f} |")
     return [*lines, ""]

@@ -86,6 +86,7 @@ def programs(release: Path) -> dict[str, list[str]]:
     return {
         "store": [*cargo, "store"],
         "purge": [sys.executable, str(HERE / "iceberg_purge.py"), str(release)],
+        "decode": [*cargo, "decode", "--", "--noplot"],
         "planning": [*cargo, "planning", "--", "--noplot"],
     }
 

@@ -16,7 +16,7 @@ import generate
 
 HERE = Path(__file__).parent
 QUERIES = tomllib.loads((HERE / "queries.toml").read_text())
-PEERS = ("tuned", "tuned+pushdown", "duckdb")
+PEERS = ("tuned", "tuned+pushdown", "duckdb", "polars")
 CONTROL = "fastscan again"
 LEFT_OUT = tuple(f"without {name}" for name in ("footer", "statistics", "nested", "uring"))
 TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier")
@@ -79,9 +79,10 @@ class Data:
 
 
 def reference(workload: str, data: Data) -> Iterator[Case]:
+    also = ("cached", "python", "provider", "stock", *LEFT_OUT)
     for name, query in QUERIES[workload].items():
         sql = query if isinstance(query, str) else query["sql"]
-        yield Case(name, {"t": data.workload(workload)}, sql, also=("polars", "stock", *LEFT_OUT), uncached=True)
+        yield Case(name, {"t": data.workload(workload)}, sql, also=also, uncached=True)
 
 
 def shapes(data: Data) -> Iterator[Case]:
@@ -100,15 +101,16 @@ def tpch(data: Data) -> Iterator[Case]:
         record = (crate / f"test_files/tpch/answers/q{number}.slt.part").read_text()
         sql = re.findall(r"^query \w+.*?\n(.*?);?\s*^----", record, re.DOTALL | re.MULTILINE)[0]
         used = {name: path for name, path in tables.items() if re.search(rf"\b{name}\b", sql)}
-        yield Case(f"q{number}", used, sql, rivals=("--stock",), also=(CONTROL, "duckdb"), close=True)
+        yield Case(
+            f"q{number}", used, sql, rivals=("--stock",), also=(CONTROL, "cached", "duckdb", "polars"), close=True
+        )
 
 
 def ordinary(data: Data) -> Iterator[Case]:
     """Queries that leave little or nothing to skip."""
-    tuned = ("tuned", "tuned+pushdown")
-    yield Case("wide *", {"t": data.workload("wide")}, "SELECT * FROM t", rivals=tuned, sample="id % 9973 = 0")
+    yield Case("wide *", {"t": data.workload("wide")}, "SELECT * FROM t", sample="id % 9973 = 0")
     table = {"t": data.grid(1, 10, int(2_000_000 * data.scale))}
-    one_file = partial(Case, tables=table, rivals=tuned, also=(CONTROL, "--stock"), close=True)
+    one_file = partial(Case, tables=table, also=(CONTROL, "--stock"), close=True)
     yield one_file("one file *", sql="SELECT * FROM t", sample="id % 9973 = 0")
     for name in ("point", "filter", "group"):
         yield one_file(f"one file {name}", sql=QUERIES["wide"][name])
@@ -116,7 +118,7 @@ def ordinary(data: Data) -> Iterator[Case]:
 
 def selectivity(data: Data) -> Iterator[Case]:
     """`l_partkey` is uniform, so the rows that pass are scattered and statistics prune nothing."""
-    rivals = ("tuned", "tuned+pushdown", "filter always", "filter never")
+    rivals = (*PEERS, "filter never")
     sample = "l_orderkey % 97 = 0 AND l_orderkey < 1e6"
     for width, columns in (("narrow", "l_orderkey, l_extendedprice"), ("wide", "*")):
         for percent in (0.01, 0.1, 1, 3, 10, 50, 100):
@@ -126,7 +128,7 @@ def selectivity(data: Data) -> Iterator[Case]:
 
 
 def growth(data: Data) -> Iterator[Case]:
-    sql, rivals = "SELECT service, latency FROM t WHERE id = 1234", ("tuned", "duckdb")
+    sql, rivals = "SELECT service, latency FROM t WHERE id = 1234", ("tuned", "duckdb", "polars")
     for columns in (10, 100, 1_000, 10_000):
         yield Case(f"{columns:,} columns", {"t": data.grid(64, columns, 100)}, sql, rivals=rivals)
     for files in (int(count * data.scale) for count in (100, 1_000, 10_000, 100_000)):

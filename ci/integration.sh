@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Runs the tests that need MinIO, worker processes or the CLI, all on loopback.
-# It needs Rust, Python 3.11 or later, curl 7.75 or later, and either minio or micromamba.
-# Arguments go to the test binary: a name runs only the tests that contain it.
+# Runs the tests that need MinIO, an Iceberg REST catalog or worker processes, all on loopback.
+# It needs Rust, Python 3.11 or later, curl 7.75 or later, and either minio and weed or micromamba.
+# Arguments go to the Rust test binary: a name runs only the tests that contain it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mkdir -p "${CARGO_TARGET_DIR:-target}"
@@ -14,13 +14,17 @@ fail() {
   exit 1
 }
 
-if ! minio=$(command -v minio); then
-  minio=$target/minio/bin/minio
-  if [[ ! -x $minio ]]; then
-    command -v micromamba >/dev/null || fail "put minio on PATH, or micromamba to install it"
-    micromamba create --yes --quiet --prefix "$target/minio" --override-channels -c conda-forge minio-server
+# program NAME PACKAGE VERSION: prints the program's path, installing it from conda-forge if need be.
+program() {
+  command -v "$1" && return
+  if [[ ! -x $target/$2/bin/$1 ]]; then
+    command -v micromamba >/dev/null || fail "put $1 on PATH, or micromamba to install it"
+    micromamba create --yes --quiet --prefix "$target/$2" --override-channels -c conda-forge "$2$3" >&2
   fi
-fi
+  echo "$target/$2/bin/$1"
+}
+minio=$(program minio minio-server '')
+weed=$(program weed seaweedfs =4.18)
 
 # Kept between runs, for as long as the generator and its packages are the same.
 export FASTSCAN_DATA=$target/integration-data
@@ -36,7 +40,7 @@ if [[ $(cat "$FASTSCAN_DATA/stamp" 2>/dev/null) != "$stamp" ]]; then
 fi
 
 # Always the whole workspace: another selection changes features and rebuilds DataFusion.
-cargo build --workspace --all-features --bin fastscan --example distributed --test remote
+cargo build --workspace --all-features --lib --bin fastscan --example distributed --test remote
 export FASTSCAN_CLI=$target/debug/fastscan FASTSCAN_EXAMPLE=$target/debug/examples/distributed
 
 scratch=$(mktemp -d)
@@ -73,6 +77,10 @@ export NO_PROXY=127.0.0.1 no_proxy=127.0.0.1 AWS_EC2_METADATA_DISABLED=true
 export AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
 MINIO_ROOT_PASSWORD=$("$FASTSCAN_PYTHON" -c 'import secrets; print(secrets.token_hex(16))')
 export MINIO_ROOT_USER=fastscan MINIO_ROOT_PASSWORD MINIO_UPDATE=off MINIO_BROWSER=off
+
+# These tests start their own server.
+PYTHONPATH=$(ci/package.sh "$target/debug") FASTSCAN=$FASTSCAN_CLI FASTSCAN_WEED=$weed \
+  "$FASTSCAN_PYTHON" -m pytest --quiet -m services
 
 port=$("$FASTSCAN_PYTHON" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 export FASTSCAN_MINIO=http://127.0.0.1:$port

@@ -18,7 +18,7 @@ for ((at = 2; at <= $#; at++)); do
 done
 
 # Test harnesses have no crate type, and are not documented.
-if [[ $kind == lib || $kind == bin ]]; then
+if [[ $kind == lib || $kind == bin || $kind == cdylib ]]; then
   [[ $kind == lib ]] || doc+=(--document-private-items)
   pages=$(mktemp -d)
   trap 'rm -rf "$pages"' EXIT

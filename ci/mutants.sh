@@ -9,7 +9,7 @@ mutants=(
   pruning-forgets-nan crates/common/src/pruning/relax.rs
   '(0..2).any(|sign| siblings.clone().all(|(_, passes)| passes[sign]))' 'false'
 
-  pruning-shifts-pages crates/nested/src/prune.rs
+  pruning-shifts-pages crates/scan/src/prune/leaves.rs
   'page.first_row_index <= start' 'page.first_row_index < start.max(1)'
 
   narrowing-forgets-the-filter crates/footer/src/narrowing.rs

@@ -13,8 +13,9 @@ left_out=()
 cargo_test() { cargo test --workspace --all-features "$@"; }
 cargo_test
 
-# Small inputs through the shell that the tests have just built.
-FASTSCAN=$target/debug/fastscan "$FASTSCAN_PYTHON" -m pytest --quiet
+# The shell and the Python package. A wheel would build DataFusion again, with fewer features.
+cargo build --workspace --all-features
+PYTHONPATH=$(ci/package.sh "$target/debug") FASTSCAN=$target/debug/fastscan "$FASTSCAN_PYTHON" -m pytest --quiet
 
 # Containers often refuse io_uring, and overlayfs has no RWF_NOWAIT. Python asks the kernel, so
 # that a fault in our own store cannot excuse its tests.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Fuzzes one parser under a memory cap: run.sh footer|manifest [SECONDS]. Needs cargo-fuzz.
+# Fuzzes one parser under a memory cap: run.sh footer|manifest|pages [SECONDS]. Needs cargo-fuzz.
 set -euo pipefail
 cd "$(dirname "$0")"
-target=${1:?usage: run.sh footer|manifest [SECONDS]}
+target=${1:?usage: run.sh footer|manifest|pages [SECONDS]}
 corpus=corpus/$target
 longest=16384
 
@@ -13,14 +13,17 @@ footer() {
   tail -c $((length + 8)) "$1" | head -c $((length))
 }
 
-if [[ ! -d $corpus ]]; then
+if [[ ! -d $corpus && $target == pages ]]; then
+  mkdir -p "$corpus"
+  "$(../ci/python.sh)" -B seeds.py "$corpus"
+elif [[ ! -d $corpus ]]; then
   python=$(../ci/python.sh)
   tables=$(mktemp -d)
   trap 'rm -rf "$tables"' EXIT
   case $target in
     footer) writer=cases/make_cases.py ending=parquet extract=footer ;;
     manifest) writer=iceberg_fixtures.py ending=avro extract=cat ;;
-    *) echo "There is no target $target: use footer or manifest" >&2 && exit 2 ;;
+    *) echo "There is no target $target: use footer, manifest or pages" >&2 && exit 2 ;;
   esac
   "$python" -B "../ci/$writer" "$tables/seeds"
   mkdir -p "$corpus"
@@ -32,6 +35,6 @@ if [[ ! -d $corpus ]]; then
   find "$corpus" -type f -size +${longest}c -delete
 fi
 
-# The parsers have no unsafe code, and a sanitizer would need nightly Rust.
+# A sanitizer would need nightly Rust. Debug assertions check the few unsafe accesses instead.
 cargo fuzz run --fuzz-dir . --sanitizer none --debug-assertions "$target" -- \
   -max_total_time="${2:-600}" -max_len=$longest -rss_limit_mb=1024 -timeout=60 -print_final_stats=1

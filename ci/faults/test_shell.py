@@ -53,3 +53,11 @@ def test_an_export_from_the_interactive_shell_is_whole(binary):
     printed = interact(binary, "SELECT nothing;", "\\pset format nd-json", MARKED_ROWS, output_is_terminal=True)
     assert printed.count('{"a":"row"}') == 1000 and "No field named nothing" in printed
     assert interact(binary, MARKED_ROWS, output_is_terminal=False).count("| row |") == 1000
+
+
+def test_json_in_a_string_is_read_once_for_each_distinct_value(sql, metric, write):
+    write("t/a.parquet", {"body": ['{"error": "timeout"}', '{"error": null}', "not json"] * 100})
+    sql.create("t")
+    assert sql("SELECT count(*) FROM t WHERE body->>'error' = 'timeout'") == [[100]]
+    assert sql("SELECT body->>'error' AS e, count(*) FROM t GROUP BY 1 ORDER BY 1") == [["timeout", 100], [200]]
+    assert metric("SELECT count(*) FROM t WHERE body->>'error' LIKE 't%'", "rows_tested_by_code") == 300

@@ -2,24 +2,10 @@
 
 #![no_main]
 
-// The included files reach the parquet crate through DataFusion's re-export.
-extern crate self as datafusion;
-mod parquet {
-    pub use ::parquet::{file, schema};
-    pub mod arrow {
-        pub const ARROW_SCHEMA_META_KEY: &str = "ARROW:schema";
-    }
-}
-
-#[allow(dead_code)]
-#[path = "../../crates/footer/src"]
-mod source {
-    pub mod format;
-}
-
-use source::format::chunk::RawChunk;
-use source::format::skim::{self, Skim};
-use source::format::{Parsed, page_index, splice};
+use datafusion_fastscan_parquet::Parsed;
+use datafusion_fastscan_parquet::format::chunk::RawChunk;
+use datafusion_fastscan_parquet::format::skim::{self, Skim};
+use datafusion_fastscan_parquet::format::{page_index, splice};
 
 libfuzzer_sys::fuzz_target!(
     // libFuzzer's hook would abort on the parquet crate's panics, which `guarded` makes errors

@@ -2,15 +2,18 @@
 
 #![no_main]
 
-#[path = "../../crates/iceberg/src/avro/mod.rs"]
-mod avro;
-#[allow(dead_code)]
-#[path = "../../crates/iceberg/src/manifest.rs"]
-mod manifest;
+#[allow(dead_code, unused_imports)]
+#[path = "../../crates/iceberg/src"]
+mod source {
+    pub mod avro;
+    pub mod manifest;
+}
+
+use source::{avro, manifest};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let reader = manifest::ManifestReader::default();
-    let _ = reader.manifest_list(bytes);
+    let _ = reader.manifest_list_with_details(bytes);
     let entries = reader.entries(bytes);
     let Ok(with_metrics) = reader.entries_with_metrics(bytes) else {
         return;

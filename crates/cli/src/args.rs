@@ -10,6 +10,8 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::MaxRows;
 
+use crate::catalog::CatalogArgs;
+
 /// A SQL shell on DataFusion whose Parquet scans cost only what a query touches.
 #[derive(Debug, Parser)]
 #[command(name = "fastscan", version, args_conflicts_with_subcommands = true)]
@@ -103,10 +105,8 @@ pub struct ShellArgs {
     #[arg(long)]
     pub color: bool,
 
-    /// With an S3 endpoint set, let the AWS SDK ask other hosts for credentials: STS, SSO, or
-    /// the metadata service of a container or an instance
-    #[arg(long)]
-    pub fetch_credentials: bool,
+    #[command(flatten)]
+    pub catalog: CatalogArgs,
 
     /// Report requests to object stores: disabled, summary or trace
     #[arg(long, default_value_t = InstrumentedObjectStoreMode::Disabled)]

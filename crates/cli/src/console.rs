@@ -7,6 +7,13 @@ use std::io::{self, ErrorKind, Write};
 /// Anything that ends a statement or the program, and is reported to the user.
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// How a command ended that has reported its own failures.
+#[derive(Debug, Clone, Copy)]
+pub enum Status {
+    Success = 0,
+    Failure = 1,
+}
+
 /// Standard output takes no more. Later results would be lost too, so this ends the program.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write to standard output: {0}")]

@@ -4,7 +4,6 @@ mod table;
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::util::pretty::pretty_format_batches;
@@ -13,7 +12,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::FastscanExt;
 
-use crate::console::{Failure, print_line};
+use crate::console::{Failure, Status, print_line};
 
 const WARM_RUNS: usize = 3;
 
@@ -45,7 +44,7 @@ struct Timing {
     rows: Vec<String>,
 }
 
-pub async fn run(args: DemoArgs) -> Result<ExitCode, Failure> {
+pub async fn run(args: DemoArgs) -> Result<Status, Failure> {
     let folder = tempfile::Builder::new().prefix("fastscan-demo").tempdir()?;
     // Returning, rather than dying, removes the folder.
     tokio::select! {
@@ -54,7 +53,7 @@ pub async fn run(args: DemoArgs) -> Result<ExitCode, Failure> {
     }
 }
 
-async fn compare(args: &DemoArgs, folder: &Path) -> Result<ExitCode, Failure> {
+async fn compare(args: &DemoArgs, folder: &Path) -> Result<Status, Failure> {
     print_line(format_args!(
         "Writing {} files of {} columns to {}",
         args.files,
@@ -85,11 +84,7 @@ async fn compare(args: &DemoArgs, folder: &Path) -> Result<ExitCode, Failure> {
         ))?;
         all_match &= matches;
     }
-    if all_match {
-        Ok(ExitCode::SUCCESS)
-    } else {
-        Err("the engines returned different rows".into())
-    }
+    if all_match { Ok(Status::Success) } else { Err("the engines returned different rows".into()) }
 }
 
 fn side_by_side(stock: Duration, ours: Duration) -> String {

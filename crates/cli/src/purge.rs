@@ -1,38 +1,31 @@
 //! `fastscan purge`: drops an Iceberg table and deletes its files.
 
-mod stores;
 mod summary;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::time::Instant;
 
-use datafusion_fastscan_iceberg::{CatalogConnection, Error, Progress, PurgePlan};
+use datafusion_fastscan_iceberg::{Error, Progress, PurgePlan};
 use iceberg::TableIdent;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::catalog::CatalogArgs;
+use crate::console::{Failure, Status};
+
+type Result<T> = std::result::Result<T, Failure>;
 
 /// Drop an Iceberg table and delete its files
 ///
 /// If a purge is interrupted or some deletes fail, run the same command again to finish it.
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("catalog_uri", |uri| uri.required(true)))]
 pub struct PurgeArgs {
     /// The table, as NAMESPACE.NAME
     #[arg(value_parser = parse_table)]
     table: TableIdent,
 
-    /// A SQLite catalog (`sqlite:///path/catalog.db`) or a REST catalog (`https://host`)
-    #[arg(long, value_name = "URI")]
-    catalog_uri: String,
-
-    /// The catalog's name; needed when a SQLite file holds several
-    #[arg(long, value_name = "NAME")]
-    catalog_name: Option<String>,
-
-    /// A catalog property, such as warehouse, token, s3.endpoint or s3.region; may be repeated
-    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = parse_property)]
-    properties: Vec<(String, String)>,
+    #[command(flatten)]
+    catalog: CatalogArgs,
 
     /// Show what would be deleted, and change nothing
     #[arg(long)]
@@ -61,18 +54,9 @@ pub struct PurgeArgs {
 
 /// Runs the command. The exit code is a failure if the user declines or some files stay
 /// that should have gone.
-pub async fn run(
-    args: PurgeArgs,
-) -> std::result::Result<ExitCode, Box<dyn std::error::Error + Send + Sync>> {
+pub async fn run(args: PurgeArgs) -> Result<Status> {
     let mut started = Instant::now();
-    let (name, properties) = (args.catalog_name.as_deref(), args.properties.iter().cloned());
-    let opening = CatalogConnection::open(
-        &args.catalog_uri,
-        name,
-        properties.collect(),
-        stores::local_and_s3(),
-    );
-    let catalog = opening.await.map_err(with_hint)?;
+    let catalog = args.catalog.open().await?.ok_or("--catalog-uri is missing")?;
     let bar = ProgressBar::hidden().with_style(ProgressStyle::with_template("{msg} {wide_bar}")?);
     let purge = catalog
         .purge(args.table.clone())
@@ -93,7 +77,7 @@ pub async fn run(
         summary::plan(&mut io::stdout().lock(), &args, &plan)?;
         if args.dry_run {
             writeln!(io::stdout(), "Dry run: nothing was changed.")?;
-            return Ok(ExitCode::SUCCESS);
+            return Ok(Status::Success);
         }
         if args.yes {
             break plan;
@@ -103,7 +87,7 @@ pub async fn run(
                 io::stderr(),
                 "Nothing was changed. Pass --yes to purge without being asked."
             )?;
-            return Ok(ExitCode::FAILURE);
+            return Ok(Status::Failure);
         }
         started = Instant::now();
         if with_bar(&bar, purge.is_current(&plan)).await? {
@@ -117,12 +101,12 @@ pub async fn run(
     summary::report(&mut io::stdout().lock(), &report)?;
     if !report.is_complete() {
         summary::failures(&mut io::stderr().lock(), &report)?;
-        return Ok(ExitCode::FAILURE);
+        return Ok(Status::Failure);
     }
     let which = if has_successor { "the earlier " } else { "" };
     let (table, seconds) = (&args.table, started.elapsed().as_secs_f64());
     writeln!(io::stdout(), "Purged {which}{table} in {seconds:.2} s.")?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Status::Success)
 }
 
 /// Shows the bar, if there is a terminal, for as long as `step` runs.
@@ -138,9 +122,8 @@ async fn with_bar<T>(
 }
 
 /// Names the flag that is the way out.
-fn with_hint(error: Error) -> Box<dyn std::error::Error + Send + Sync> {
+fn with_hint(error: Error) -> Failure {
     match error {
-        Error::CatalogName { .. } => format!("{error}\nPass one as --catalog-name.").into(),
         Error::Unreadable(_) => format!(
             "{error}\nNothing was deleted. Pass --skip-unreadable to go on without what cannot be read."
         )
@@ -194,9 +177,4 @@ fn parse_table(text: &str) -> Result<TableIdent> {
         return Err("expected NAMESPACE.NAME, such as db.events".into());
     }
     Ok(TableIdent::from_strs(text.split('.'))?)
-}
-
-fn parse_property(text: &str) -> Result<(String, String)> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }

@@ -31,7 +31,7 @@ async fn read_and_run(
 ) -> Result<(), Failure> {
     loop {
         // A `SET` may have changed the dialect.
-        let dialect = runner.executor.context.copied_config().options().sql_parser.dialect;
+        let dialect = runner.executor.engine.context().copied_config().options().sql_parser.dialect;
         editor.set_helper(Some(CliHelper::new(&dialect, runner.executor.printer.options.color)));
         let entry = match editor.readline("> ") {
             Ok(entry) => entry,

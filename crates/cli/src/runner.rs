@@ -72,14 +72,14 @@ impl Runner {
         command: Command,
         depth: usize,
     ) -> Result<ControlFlow<()>, Failure> {
-        let Executor { context, printer, .. } = &mut self.executor;
+        let Executor { engine, printer } = &mut self.executor;
         let options = &mut printer.options;
         match command {
             Command::Quit => return Ok(ControlFlow::Break(())),
             Command::Help => {
                 let mut options = options.clone();
                 options.format = printer.format(ResultKind::Description);
-                command.execute(context, &mut options).await.map_err(output_failure)?;
+                command.execute(engine.context(), &mut options).await.map_err(output_failure)?;
             }
             Command::ListTables => self.executor.run("SHOW TABLES").await?,
             Command::DescribeTableStmt(name) => {

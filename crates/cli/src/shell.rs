@@ -2,21 +2,23 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
+use datafusion_fastscan_iceberg::IcebergCatalog;
 
 use crate::args::ShellArgs;
-use crate::buckets::Buckets;
-use crate::console::{Failure, print_line};
+use crate::console::{Failure, Status, print_line};
+use crate::engine::Engine;
 use crate::printer::Printer;
 use crate::runner::{Runner, open_script};
 use crate::statement::Executor;
 
-pub async fn run(args: ShellArgs) -> Result<ExitCode, Failure> {
+const DEFAULT_CATALOG_NAME: &str = "lake";
+
+pub async fn run(args: ShellArgs) -> Result<Status, Failure> {
     let interactive = args.command.is_empty() && args.file.is_empty();
     let mut paths = match &args.rc {
         Some(files) => files.clone(),
@@ -42,21 +44,27 @@ pub async fn run(args: ShellArgs) -> Result<ExitCode, Failure> {
     let sql_on_stdin =
         interactive || paths.iter().any(|path| is_stdin_location(&path.to_string_lossy()));
     let mut runner = Runner { executor: executor(&args, sql_on_stdin).await?, has_failed: false };
-    for (path, script) in paths.iter().zip(scripts) {
-        runner.run_script(path, script, 0).await?;
-    }
-    if !interactive {
-        for command in &args.command {
-            if runner.run(command, 0).await?.is_break() {
-                break;
-            }
+    let feed = async {
+        for (path, script) in paths.iter().zip(scripts) {
+            runner.run_script(path, script, 0).await?;
         }
-    } else if io::stdin().is_terminal() {
-        crate::repl::run(&mut runner).await?;
-    } else {
-        runner.run_script(Path::new("standard input"), io::stdin().lock(), 0).await?;
-    }
-    Ok(if runner.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        if !interactive {
+            for command in &args.command {
+                if runner.run(command, 0).await?.is_break() {
+                    break;
+                }
+            }
+        } else if io::stdin().is_terminal() {
+            crate::repl::run(&mut runner).await?;
+        } else {
+            runner.run_script(Path::new("standard input"), io::stdin().lock(), 0).await?;
+        }
+        Ok::<_, Failure>(())
+    };
+    let outcome = feed.await;
+    runner.executor.engine.flush().await;
+    outcome?;
+    Ok(if runner.has_failed { Status::Failure } else { Status::Success })
 }
 
 fn default_rc() -> Option<PathBuf> {
@@ -68,6 +76,10 @@ async fn executor(args: &ShellArgs, sql_on_stdin: bool) -> Result<Executor, Fail
         InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
     );
     let context = crate::session::build(args, sql_on_stdin, &profiled).await?;
+    if let Some(connection) = args.catalog.open().await? {
+        let name = args.catalog.catalog_name.as_deref().unwrap_or(DEFAULT_CATALOG_NAME);
+        context.register_catalog(name, Arc::new(IcebergCatalog::from(connection)));
+    }
     let options = PrintOptions {
         format: args.format,
         quiet: args.quiet,
@@ -76,8 +88,7 @@ async fn executor(args: &ShellArgs, sql_on_stdin: bool) -> Result<Executor, Fail
         instrumented_registry: profiled,
     };
     Ok(Executor {
-        context,
-        buckets: Buckets::new(args.fetch_credentials),
+        engine: Engine::new(context, args.catalog.fetch_credentials),
         printer: Printer { options, maxrows: args.maxrows },
     })
 }

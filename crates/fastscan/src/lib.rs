@@ -18,11 +18,11 @@
 //! | `footer` | Cached footers, decoded only for the leaves that a scan touches | on |
 //! | `statistics` | Fresh listings, sparse statistics, and pruning of files while planning | on |
 //! | `scan` | A scan that filters rows before it decodes them | on |
-//! | `nested` | The same for the fields of structs | on |
+//! | `nested` | The same for the parts of structs, lists and maps | on |
 //! | `uring` | Fast reads of local files | on |
 //! | `proto` | Serialising physical plans with datafusion-proto | on |
 //! | `sql` | SQL on DataFusion's listing tables whose files also hold their partition columns | on |
-//! | `iceberg` | `STORED AS ICEBERG`, and purging Iceberg tables | off |
+//! | `iceberg` | Iceberg tables and catalogs, and purging tables | off |
 //! | `distributed` | A coordinator and workers on datafusion-distributed | off |
 
 #[cfg(feature = "distributed")]

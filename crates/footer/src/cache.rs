@@ -49,6 +49,8 @@ pub(crate) enum Key {
     Opener(Arc<FileId>, u64, Arc<[(usize, ColumnUse)]>),
     /// A built `ArrowReaderMetadata`, and the schema that was supplied for it.
     Reader(Arc<FileId>, Arc<AccessTree>, Option<SchemaRef>),
+    /// What a table format has decoded from one of its files: its kind, and how it was decoded.
+    Decoded(Arc<FileId>, &'static str, String),
 }
 
 impl Key {
@@ -63,6 +65,7 @@ impl Key {
             Self::Pages(file, ..) => ("page_index", Some(file)),
             Self::Opener(file, ..) => ("opener_metadata", Some(file)),
             Self::Reader(file, ..) => ("reader_metadata", Some(file)),
+            Self::Decoded(file, kind, _) => (kind, Some(file)),
         }
     }
 
@@ -72,6 +75,7 @@ impl Key {
             Self::Layout(key) => key.heap_size(),
             Self::Narrowed(_, leaves) | Self::Pages(.., leaves) => size_of_val(leaves.as_ref()),
             Self::Opener(.., uses) => size_of_val(uses.as_ref()),
+            Self::Decoded(.., variant) => variant.len(),
             _ => 0,
         };
         own + self.describe().1.map_or(0, |file| file.memory_size())
@@ -81,6 +85,13 @@ impl Key {
 /// A value that knows the bytes that it holds and does not share with other entries.
 pub(crate) trait Weighed: Any + Send + Sync {
     fn weight(&self) -> usize;
+}
+
+/// A value, and the bytes that it holds.
+impl<T: Any + Send + Sync> Weighed for (Arc<T>, usize) {
+    fn weight(&self) -> usize {
+        self.1
+    }
 }
 
 #[derive(Clone)]
@@ -228,29 +239,32 @@ impl FooterCache {
         self.entries.iter().map(describe).collect()
     }
 
-    /// The entries of both caches that belong to no file, or to a store that `session` has. The data
-    /// cache has one for each file and kind.
-    pub(crate) fn entries_for(&self, session: &dyn Session) -> Vec<CacheEntry> {
-        let urls = self
-            .urls
-            .lock()
-            .iter()
-            .cloned()
-            .chain([ObjectStoreUrl::local_filesystem()])
-            .collect::<Vec<_>>();
+    /// What the data cache holds, with one entry for each file and kind.
+    pub(crate) fn data_entries(&self) -> Vec<CacheEntry> {
+        #[expect(clippy::mutable_key_type, reason = "an id's hash leaves out what can change")]
+        let mut sizes = HashMap::<_, usize>::new();
+        self.data
+            .entries()
+            .for_each(|(kind, file, bytes)| *sizes.entry((kind, file)).or_default() += bytes);
+        sizes
+            .into_iter()
+            .map(|((kind, file), bytes)| CacheEntry::new(kind, file.as_ref(), bytes))
+            .collect()
+    }
+
+    /// Those of `entries` that belong to no file, or to a store that `session` has.
+    pub(crate) fn visible_to(
+        &self,
+        session: &dyn Session,
+        mut entries: Vec<CacheEntry>,
+    ) -> Vec<CacheEntry> {
+        let mut urls = self.urls.lock().clone();
+        urls.insert(ObjectStoreUrl::local_filesystem());
         let stores = urls.iter().filter_map(|url| session.runtime_env().object_store(url).ok());
         let names: HashSet<_> =
             stores.map(|store| Arc::clone(FileStore::new(store).name())).collect();
-        let mut data = HashMap::<_, usize>::new();
-        self.data
-            .entries()
-            .for_each(|(kind, file, bytes)| *data.entry((kind, file)).or_default() += bytes);
-        let data = data
-            .into_iter()
-            .map(|((kind, file), bytes)| CacheEntry::new(kind, file.as_ref(), bytes));
-        let all = self.entries().into_iter().chain(data);
-        all.filter(|entry| entry.store.as_deref().is_none_or(|store| names.contains(store)))
-            .collect()
+        entries.retain(|entry| entry.store.as_deref().is_none_or(|store| names.contains(store)));
+        entries
     }
 
     /// Drops every entry in memory, those of the data cache too.
@@ -298,6 +312,20 @@ impl FooterCache {
     #[doc(hidden)]
     pub fn note_url(&self, url: &ObjectStoreUrl) {
         self.urls.lock().insert(url.clone());
+    }
+
+    /// What `load` makes of a manifest or a like `file`, and so many bytes it holds. `variant` says
+    /// all else that this depends on. Concurrent callers share one load.
+    #[doc(hidden)]
+    pub async fn decoded<T: Any + Send + Sync>(
+        self: &Arc<Self>,
+        file: Arc<FileId>,
+        (kind, variant): (&'static str, String),
+        load: impl Future<Output = Result<(T, usize)>> + Send + 'static,
+    ) -> Result<Arc<T>> {
+        let load = || async { load.await.map(|(value, bytes)| (Arc::new(value), bytes)) };
+        let (entry, _) = self.get_or_load(Key::Decoded(file, kind, variant), load).await?;
+        Ok(Arc::clone(&entry.0))
     }
 
     pub(crate) fn get<T: Weighed>(&self, key: &Key) -> Option<Arc<T>> {

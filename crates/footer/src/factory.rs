@@ -110,6 +110,7 @@ impl ParquetFileReaderFactory for CachingReaderFactory {
         Ok(Box::new(Reader {
             factory: self.clone(),
             id: None,
+            may_cache_bytes: false,
             bytes_scanned: bytes.counter("bytes_scanned", partition),
             metrics: metrics.clone(),
             file,
@@ -123,6 +124,8 @@ struct Reader {
     factory: CachingReaderFactory,
     file: PartitionedFile,
     id: Option<Arc<FileId>>,
+    /// Only its footer says that a file is not encrypted.
+    may_cache_bytes: bool,
     partition: usize,
     size_hint: Option<usize>,
     metrics: ExecutionPlanMetricsSet,
@@ -141,11 +144,9 @@ impl Reader {
     async fn read(&mut self, ranges: &[Range<u64>]) -> ParquetResult<Vec<Bytes>> {
         let id = self.id().await.map_err(external)?;
         let CachingReaderFactory { store, cache, .. } = &self.factory;
-        // Only its footer says whether a file is encrypted, and so must stay out of the cache.
-        let footer = if store.is_local() {
-            None
-        } else {
-            Footer::open(cache, store, &id).await.map_err(external)?
+        let footer = match self.may_cache_bytes && !store.is_local() {
+            true => Footer::open(cache, store, &id).await.map_err(external)?,
+            false => None,
         };
         let parts = match footer {
             Some(footer) => footer.read(ranges).await,
@@ -189,6 +190,7 @@ impl Reader {
                 (footer.narrow(columns), Arc::clone(built.metadata()))
             }
         };
+        self.may_cache_bytes = true;
         FooterMetrics::new(&self.metrics, self.partition).record(&footer, &layout);
         Ok(metadata)
     }

@@ -14,13 +14,17 @@ use datafusion::prelude::SessionConfig;
 use datafusion_fastscan_common::budget::{CacheReport, OtherCache};
 use datafusion_fastscan_common::{FastscanOptions, session};
 
-use crate::cache::FooterCache;
+use crate::cache::{CacheEntry, FooterCache};
 
 type Table = Result<Arc<dyn TableProvider>>;
+type MakeTable = fn(&Arc<FooterCache>, &dyn Session) -> Table;
 
 pub(crate) fn install(builder: &mut SessionStateBuilder, cache: &Arc<FooterCache>) {
-    let functions: [(_, fn(&Arc<FooterCache>, &dyn Session) -> Table); 3] = [
-        ("fastscan_cache", entries),
+    let functions: [(_, MakeTable); 4] = [
+        ("fastscan_cache", |cache, session| entries(cache.visible_to(session, cache.entries()))),
+        ("fastscan_data_cache", |cache, session| {
+            entries(cache.visible_to(session, cache.data_entries()))
+        }),
         ("fastscan_cache_stats", statistics),
         ("fastscan_clear_caches", clearing),
     ];
@@ -37,7 +41,7 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, cache: &Arc<FooterCache
 struct CacheFunction {
     name: &'static str,
     cache: Arc<FooterCache>,
-    table: fn(&Arc<FooterCache>, &dyn Session) -> Table,
+    table: MakeTable,
 }
 
 impl TableFunctionImpl for CacheFunction {
@@ -122,8 +126,7 @@ impl PartitionStream for Clearing {
     }
 }
 
-fn entries(cache: &Arc<FooterCache>, session: &dyn Session) -> Table {
-    let mut entries = cache.entries_for(session);
+fn entries(mut entries: Vec<CacheEntry>) -> Table {
     entries.sort_unstable_by(|a, b| (&a.store, &a.path, a.kind).cmp(&(&b.store, &b.path, b.kind)));
     let entries = entries.iter();
     let kinds = StringArray::from_iter_values(entries.clone().map(|entry| entry.kind));

@@ -13,6 +13,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, ParquetRowSelection};
 use datafusion::datasource::physical_plan::{
     FileOpener, FileScanConfig, FileSource, ParquetSource,
 };
@@ -121,7 +122,8 @@ impl NarrowedSource {
             cache: is_cached.then(|| Arc::clone(&self.cache)),
             user_adapter: scan.expr_adapter_factory.clone(),
             limit: scan.limit,
-            preserve_order: scan.preserve_order,
+            // DataFusion's pruning by a limit would count, and return, rows that are not selected.
+            preserve_order: scan.preserve_order || (scan.limit.is_some() && selects_rows(scan)),
             batch_size: self.batch_size.ok_or_else(unset)?,
             partition,
             built: OnceLock::new(),
@@ -148,6 +150,14 @@ impl NarrowedSource {
             None => inner,
         }
     }
+}
+
+fn selects_rows(scan: &FileScanConfig) -> bool {
+    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    files.any(|file| {
+        file.extension::<ParquetRowSelection>().is_some()
+            || file.extension::<ParquetAccessPlan>().is_some()
+    })
 }
 
 impl FileSource for NarrowedSource {

@@ -16,6 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Problem;
 use crate::location::Location;
+use crate::metadata::{self, adapt::adapt};
 use crate::read_error::ReadError;
 use crate::stores::{Files, Stores};
 
@@ -59,7 +60,17 @@ impl Storage for ReadOnly {
 
     async fn read(&self, path: &str) -> Result<Bytes> {
         let bytes = self.0.read(&parse(path)?).await;
-        bytes.map_err(|error| unreadable(path, error))
+        let bytes = bytes.map_err(|error| unreadable(path, error))?;
+        // A catalog reads nothing else through this that is JSON.
+        let Ok(mut json) = metadata::parse(&bytes) else { return Ok(bytes) };
+        match adapt(&mut json) {
+            Ok(true) => Ok(serde_json::to_vec(&json)?.into()),
+            Ok(false) => Ok(bytes),
+            Err(cause) => Err(Error::new(
+                ErrorKind::FeatureUnsupported,
+                Problem::new(path, cause).to_string(),
+            )),
+        }
     }
 
     async fn reader(&self, path: &str) -> Result<Box<dyn FileRead>> {

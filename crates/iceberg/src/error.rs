@@ -64,6 +64,14 @@ pub enum Error {
         /// What it uses.
         reason: String,
     },
+    /// The table has no such snapshot, branch or tag, or had no snapshot at that time.
+    #[error("table {table} has no {wanted}")]
+    VersionNotFound {
+        /// The table's name or metadata file.
+        table: String,
+        /// What was asked for.
+        wanted: String,
+    },
     /// The URI or the name does not lead to a catalog.
     #[error("{reason}")]
     CatalogNotFound {

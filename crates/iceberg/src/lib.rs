@@ -31,5 +31,8 @@ pub use datafusion_fastscan_statistics::FastscanTable;
 pub use error::{Error, Problem, Result};
 pub use purge::{FileKind, KeepReason, Progress, Purge, PurgePlan, PurgeReport, TableFile, Tally};
 #[cfg(feature = "scan")]
-pub use scan::{IcebergExt, IcebergTable, provider_for_metadata_file, provider_for_table};
+pub use scan::{
+    IcebergCatalog, IcebergExt, IcebergTable, Version, provider_for_metadata_file,
+    provider_for_table,
+};
 pub use stores::Stores;

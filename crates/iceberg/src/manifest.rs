@@ -2,10 +2,11 @@
 //!
 //! It is public only so that it can be tested and measured, and may change in any release.
 
+mod details;
+
+pub use self::details::{Deletes, ManifestDetails, Metrics, PartitionRange, PartitionValue};
 pub use crate::avro::Malformed;
-use crate::avro::{
-    Container, Cursor, Decoded, Node, ProjectionCache, Shape, Value, Wanted, malformed,
-};
+use crate::avro::{Container, Decoded, ProjectionCache, Shape, Value, Wanted, malformed};
 
 const fn wanted(id: i64, name: &'static str, shape: Shape) -> Wanted {
     Wanted { id, name, shape }
@@ -19,6 +20,9 @@ const ADDED_FILES: Wanted = wanted(504, "added_files_count", Shape::Integer);
 const EXISTING_FILES: Wanted = wanted(505, "existing_files_count", Shape::Integer);
 const ADDED_ROWS: Wanted = wanted(512, "added_rows_count", Shape::Integer);
 const EXISTING_ROWS: Wanted = wanted(513, "existing_rows_count", Shape::Integer);
+const MANIFEST_SEQUENCE: Wanted = wanted(515, "sequence_number", Shape::Integer);
+const ADDED_SNAPSHOT: Wanted = wanted(503, "added_snapshot_id", Shape::Integer);
+const PARTITIONS: Wanted = wanted(507, "partitions", Shape::Array);
 
 const STATUS: Wanted = wanted(0, "status", Shape::Integer);
 const CONTENT: Wanted = wanted(134, "content", Shape::Integer);
@@ -31,6 +35,12 @@ const NULL_COUNTS: Wanted = wanted(110, "null_value_counts", Shape::IntegerByCol
 const NAN_COUNTS: Wanted = wanted(137, "nan_value_counts", Shape::IntegerByColumn);
 const LOWER_BOUNDS: Wanted = wanted(125, "lower_bounds", Shape::BytesByColumn);
 const UPPER_BOUNDS: Wanted = wanted(128, "upper_bounds", Shape::BytesByColumn);
+const SNAPSHOT: Wanted = wanted(1, "snapshot_id", Shape::Integer);
+const SEQUENCE: Wanted = wanted(3, "sequence_number", Shape::Integer);
+const EQUALITY_IDS: Wanted = wanted(135, "equality_ids", Shape::Array);
+const REFERENCED_FILE: Wanted = wanted(143, "referenced_data_file", Shape::Bytes);
+const CONTENT_OFFSET: Wanted = wanted(144, "content_offset", Shape::Integer);
+const CONTENT_SIZE: Wanted = wanted(145, "content_size_in_bytes", Shape::Integer);
 
 /// A manifest, as a manifest list records it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -62,98 +72,13 @@ pub struct Entry {
     pub is_delete_file: bool,
 }
 
-/// One value of a file's partition, as Avro stores it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum PartitionValue {
-    /// NULL.
-    Null,
-    /// An integer, date, time or timestamp.
-    Integer(i64),
-    /// Any other type. Avro's encoding of these is also Iceberg's single-value encoding.
-    Bytes(Box<[u8]>),
-}
-
-/// How a manifest names a partition field. Early writers recorded no IDs.
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum PartitionKey {
-    Id(i64),
-    Name(Box<str>),
-}
-
-/// What a manifest says about the contents of a file.
-///
-/// Metrics stay encoded, a few bytes each, until a column is asked for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Metrics {
-    /// Such as `PARQUET`.
-    pub format: String,
-    /// The number of rows.
-    pub rows: u64,
-    partition: Box<[(PartitionKey, PartitionValue)]>,
-    null_counts: Box<[u8]>,
-    nan_counts: Box<[u8]>,
-    lower_bounds: Box<[u8]>,
-    upper_bounds: Box<[u8]>,
-}
-
-impl Metrics {
-    /// The value of the partition field with this ID and name.
-    pub fn partition_value(&self, field_id: i32, name: &str) -> Option<&PartitionValue> {
-        let found = self.partition.iter().find(|(key, _)| match key {
-            PartitionKey::Id(id) => *id == i64::from(field_id),
-            PartitionKey::Name(own) => **own == *name,
-        });
-        found.map(|(_, value)| value)
-    }
-
-    /// The number of nulls in a column.
-    pub fn null_count(&self, field_id: i32) -> Option<u64> {
-        look_up(&self.null_counts, field_id, Cursor::long)?.try_into().ok()
-    }
-
-    /// The number of NaNs in a column.
-    pub fn nan_count(&self, field_id: i32) -> Option<u64> {
-        look_up(&self.nan_counts, field_id, Cursor::long)?.try_into().ok()
-    }
-
-    /// A column's lower bound, in Iceberg's single-value encoding.
-    pub fn lower_bound(&self, field_id: i32) -> Option<&[u8]> {
-        look_up(&self.lower_bounds, field_id, Cursor::bytes)
-    }
-
-    /// A column's upper bound, in Iceberg's single-value encoding.
-    pub fn upper_bound(&self, field_id: i32) -> Option<&[u8]> {
-        look_up(&self.upper_bounds, field_id, Cursor::bytes)
-    }
-}
-
-fn look_up<'a, T>(
-    pairs: &'a [u8],
-    field_id: i32,
-    read_value: impl Fn(&mut Cursor<'a>) -> Decoded<T>,
-) -> Option<T> {
-    if pairs.is_empty() {
-        return None;
-    }
-    let mut found = None;
-    let walked = Cursor::new(pairs).items(|cursor| {
-        let (key, value) = (cursor.long()?, read_value(cursor)?);
-        if key == i64::from(field_id) {
-            found = Some(value);
-        }
-        Ok(())
-    });
-    walked.ok().and(found)
-}
-
-/// Decodes manifests and manifest lists of format versions 1 and 2, parsing each distinct
+/// Decodes manifests and manifest lists of format versions 1 to 3, parsing each distinct
 /// Avro schema once.
 #[derive(Debug)]
 pub struct ManifestReader {
-    lists: ProjectionCache<8>,
+    lists: ProjectionCache<11>,
     entries: ProjectionCache<4>,
-    entries_with_metrics: ProjectionCache<11>,
-    accepts_version_3: bool,
+    entries_with_metrics: ProjectionCache<17>,
 }
 
 impl Default for ManifestReader {
@@ -168,6 +93,9 @@ impl Default for ManifestReader {
                 EXISTING_FILES,
                 ADDED_ROWS,
                 EXISTING_ROWS,
+                MANIFEST_SEQUENCE,
+                ADDED_SNAPSHOT,
+                PARTITIONS,
             ]),
             entries: ProjectionCache::new([STATUS, CONTENT, FILE_PATH, FILE_SIZE]),
             entries_with_metrics: ProjectionCache::new([
@@ -182,53 +110,43 @@ impl Default for ManifestReader {
                 NAN_COUNTS,
                 LOWER_BOUNDS,
                 UPPER_BOUNDS,
+                SNAPSHOT,
+                SEQUENCE,
+                EQUALITY_IDS,
+                REFERENCED_FILE,
+                CONTENT_OFFSET,
+                CONTENT_SIZE,
             ]),
-            accepts_version_3: false,
         }
     }
 }
 
 impl ManifestReader {
-    /// A reader for finding which files a table uses. Format version 3 names them in the same way.
-    pub(crate) fn for_paths_only() -> Self {
-        Self { accepts_version_3: true, ..Self::default() }
-    }
-
     /// Decodes a manifest list.
     pub fn manifest_list(&self, bytes: &[u8]) -> Result<Vec<ManifestFile>, Malformed> {
-        self.open(bytes)?.records(&self.lists, |values| {
-            let [path, length, spec_id, content, added, existing, added_rows, existing_rows] =
-                values;
-            Ok(ManifestFile {
-                path: text(path, &MANIFEST_PATH)?,
-                length: count(length, &MANIFEST_LENGTH)?,
-                partition_spec_id: count(spec_id, &PARTITION_SPEC_ID)?,
-                lists_deletes: is_deletes(content, 1)?,
-                files: sum(added, existing),
-                rows: sum(added_rows, existing_rows),
-            })
+        open(bytes)?.records(&self.lists, |[file @ .., _, _, _]| manifest_file(file))
+    }
+
+    /// Decodes a manifest list, and what it says about the contents of each manifest.
+    pub fn manifest_list_with_details(
+        &self,
+        bytes: &[u8],
+    ) -> Result<Vec<(ManifestFile, ManifestDetails)>, Malformed> {
+        open(bytes)?.records(&self.lists, |[file @ .., sequence, snapshot, partitions]| {
+            Ok((manifest_file(file)?, ManifestDetails::new(sequence, snapshot, partitions)?))
         })
     }
 
     /// Decodes which files a manifest lists.
     pub fn entries(&self, bytes: &[u8]) -> Result<Vec<Entry>, Malformed> {
-        self.open(bytes)?.records(&self.entries, entry)
+        open(bytes)?.records(&self.entries, entry)
     }
 
     /// Decodes which files a manifest lists and what it says about their contents.
     pub fn entries_with_metrics(&self, bytes: &[u8]) -> Result<Vec<(Entry, Metrics)>, Malformed> {
-        self.open(bytes)?.records(&self.entries_with_metrics, |values| {
-            let [file @ .., format, partition, rows, nulls, nans, lower, upper] = values;
-            let metrics = Metrics {
-                format: text(format, &FILE_FORMAT)?,
-                rows: count(rows, &RECORD_COUNT)?,
-                partition: partition_values(partition)?,
-                null_counts: encoded(nulls),
-                nan_counts: encoded(nans),
-                lower_bounds: encoded(lower),
-                upper_bounds: encoded(upper),
-            };
-            Ok((entry(file)?, metrics))
+        open(bytes)?.records(&self.entries_with_metrics, |values| {
+            let [status, content, path, size, details @ ..] = values;
+            Ok((entry([status, content, path, size])?, Metrics::new(status, content, details)?))
         })
     }
 
@@ -236,18 +154,29 @@ impl ManifestReader {
     pub fn cached_schemas(&self) -> usize {
         self.lists.schemas() + self.entries.schemas() + self.entries_with_metrics.schemas()
     }
+}
 
-    fn open<'a>(&self, bytes: &'a [u8]) -> Decoded<Container<'a>> {
-        let container = Container::open(bytes)?;
-        match container.format_version {
-            None | Some(b"1" | b"2") => Ok(container),
-            Some(b"3") if self.accepts_version_3 => Ok(container),
-            Some(other) => malformed(format!(
-                "it has format version {}, and only 1 and 2 are supported",
-                other[..other.len().min(16)].escape_ascii()
-            )),
-        }
+fn open(bytes: &[u8]) -> Decoded<Container<'_>> {
+    let container = Container::open(bytes)?;
+    match container.format_version {
+        None | Some(b"1" | b"2" | b"3") => Ok(container),
+        Some(other) => malformed(format!(
+            "it has format version {}, and only 1 to 3 are supported",
+            other[..other.len().min(16)].escape_ascii()
+        )),
     }
+}
+
+fn manifest_file(values: [Value<'_>; 8]) -> Decoded<ManifestFile> {
+    let [path, length, spec_id, content, added, existing, added_rows, existing_rows] = values;
+    Ok(ManifestFile {
+        path: text(path, &MANIFEST_PATH)?,
+        length: count(length, &MANIFEST_LENGTH)?,
+        partition_spec_id: count(spec_id, &PARTITION_SPEC_ID)?,
+        lists_deletes: is_deletes(content, 1)?,
+        files: sum(added, existing),
+        rows: sum(added_rows, existing_rows),
+    })
 }
 
 /// A manifest cut at the end of a block still decodes, so only its length gives it away.
@@ -339,39 +268,6 @@ fn sum(one: Value<'_>, other: Value<'_>) -> Option<u64> {
     match (one, other) {
         (Value::Integer(one), Value::Integer(other)) => one.checked_add(other)?.try_into().ok(),
         _ => None,
-    }
-}
-
-fn partition_values(partition: Value<'_>) -> Decoded<Box<[(PartitionKey, PartitionValue)]>> {
-    let Value::Record(fields, bytes) = partition else {
-        return Ok(Box::default());
-    };
-    let (mut cursor, mut values) = (Cursor::new(bytes), Vec::with_capacity(fields.len()));
-    for field in fields {
-        let node = match &field.node {
-            Node::Union(branches) => cursor.branch(branches)?,
-            plain => plain,
-        };
-        let value = match node {
-            Node::Null => PartitionValue::Null,
-            Node::Integer => PartitionValue::Integer(cursor.long()?),
-            Node::Fixed(length) => PartitionValue::Bytes(cursor.take(*length)?.into()),
-            Node::Bytes => PartitionValue::Bytes(cursor.bytes()?.into()),
-            nested => {
-                cursor.skip(nested)?;
-                continue;
-            }
-        };
-        let name = || PartitionKey::Name(field.name.as_str().into());
-        values.push((field.id.map_or_else(name, PartitionKey::Id), value));
-    }
-    Ok(values.into())
-}
-
-fn encoded(value: Value<'_>) -> Box<[u8]> {
-    match value {
-        Value::Bytes(bytes) => bytes.into(),
-        _ => Box::default(),
     }
 }
 

@@ -1,13 +1,14 @@
 //! Table metadata files.
 
+pub(crate) mod adapt;
+
 use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
-use iceberg::spec::{FormatVersion, Snapshot, TableMetadata};
+use iceberg::spec::Snapshot;
 use serde::de::DeserializeOwned;
 
 use crate::avro::{Decoded, Malformed, malformed};
-use crate::error::{Error, Result};
 use crate::manifest::Totals;
 use crate::read_error::MAX_FILE_BYTES;
 
@@ -30,17 +31,6 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Decoded<T> {
     };
     serde_json::from_slice(json)
         .map_err(|error| Malformed(format!("it is not Iceberg table metadata: {error}")))
-}
-
-/// A later version may refer to files, or remove rows, in ways that would go unnoticed here.
-pub(crate) fn check_version(table: impl ToString, metadata: &TableMetadata) -> Result<()> {
-    match metadata.format_version() {
-        FormatVersion::V1 | FormatVersion::V2 => Ok(()),
-        other => Err(Error::unsupported(
-            table,
-            format!("it has format version {}, not 1 or 2", other as u8),
-        )),
-    }
 }
 
 /// What the snapshot's summary counts.

@@ -38,6 +38,20 @@ impl TableFunctionImpl for StatisticsFunction {
     }
 }
 
+/// Finds the data files behind a table format's provider.
+#[async_trait]
+pub trait FilesOfTable: Send + Sync {
+    /// The files of `provider`, or `None` if it is of another kind.
+    async fn files(
+        &self,
+        provider: &dyn TableProvider,
+        session: &dyn Session,
+    ) -> Result<Option<FastscanTable>>;
+}
+
+/// Among a session's extensions, this lets the function report on another kind of table.
+pub struct TableFormat(pub Box<dyn FilesOfTable>);
+
 /// Looks its table up when it is scanned, since that needs to wait.
 #[derive(Debug)]
 struct Report {
@@ -55,6 +69,11 @@ impl Report {
         let schema =
             catalog.and_then(|catalog| catalog.schema(&name.schema)).ok_or_else(missing)?;
         let provider = schema.table(&name.table).await?.ok_or_else(missing)?;
+        if let Some(format) = session.config().get_extension::<TableFormat>()
+            && let Some(files) = format.0.files(provider.as_ref(), session).await?
+        {
+            return Ok(Arc::new(files));
+        }
         let ours = provider.downcast_ref::<FastscanTable>().cloned().map(Arc::new);
         ours.or_else(|| self.tables.replacement(&provider)).ok_or_else(|| {
             plan_datafusion_err!("fastscan_statistics: {name} is not a plain Parquet table")

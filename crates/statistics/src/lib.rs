@@ -50,6 +50,13 @@ pub use crate::open::context::FastscanContextExt;
 pub use crate::table::FastscanTable;
 pub use crate::table::answers::FileStatistics;
 
+/// What a table format builds on. It is not stable API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::function::{FilesOfTable, TableFormat};
+    pub use crate::table::Subset;
+}
+
 /// Installs the statistics provider in a session.
 pub trait StatisticsExt: Sized {
     /// Serves every Parquet listing table through a [`FastscanTable`], and fills in each scan's

@@ -32,6 +32,7 @@ use object_store::ObjectMeta;
 
 use self::answers::{Answers, FileStatistics};
 use self::definition::{Definition, new_owner};
+pub use self::scan::Subset;
 use self::stock::may_be_inferred;
 use crate::listing::cache::Caches;
 use crate::listing::{Listed, Location};
@@ -127,6 +128,17 @@ impl FastscanTable {
         Arc::clone(&self.0.caches.footers)
     }
 
+    /// Plans a scan of the part of the table that a table format has chosen.
+    #[doc(hidden)]
+    pub async fn scan_subset(
+        &self,
+        session: &dyn Session,
+        args: &ScanArgs<'_>,
+        subset: Subset<'_>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        scan::plan(&self.0, session, args, subset).await
+    }
+
     pub(crate) fn with_default_caches(mut self, caches: &Caches) -> Self {
         self.0.caches = caches.clone();
         self
@@ -203,7 +215,7 @@ impl TableProvider for FastscanTable {
             log::debug!("A scan is left to DataFusion: fastscan.enabled is false");
             return stock.scan_with_args(session, args).await;
         }
-        scan::plan(&self.0, session, &args).await.map(ScanResult::new)
+        scan::plan(&self.0, session, &args, Subset::ALL).await.map(ScanResult::new)
     }
 
     async fn insert_into(

@@ -70,13 +70,16 @@ impl Engine {
         self.context.register_udtf(last_scan::NAME, Arc::clone(&self.last_scan) as _);
     }
 
-    /// Whether a query opened a file through our scan since the last call.
+    /// Whether a query ran our decoder, or else the most that the plug-ins in use have, since the last call.
     pub fn take_scanned(&self) -> bool {
         self.scanned.swap(false, Ordering::Relaxed)
     }
 
     fn last_scan_was_ours(&self) -> bool {
         let counted = |name| self.last_scan.counted(name);
+        if matches!(self.setup.plugins, Plugins::All | Plugins::Nested) {
+            return counted("chunks_decoded_flat") || counted("chunks_decoded_repeated");
+        }
         if self.setup.plugins != Plugins::Uring {
             return counted("footer_cache_hits") || counted("footer_cache_misses");
         }

@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use rand::rngs::SmallRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
@@ -89,6 +89,8 @@ async fn generated_queries_return_the_rows_that_memory_does() {
             "chunks_decoded_repeated",
             "chunks_left_to_parquet_crate",
             "pages_skipped",
+            "pages_from_cache",
+            "rows_pruned_earlier_scans",
             "dictionaries_skipped",
             "leaves_decoded",
             "footer_cache_hits",
@@ -183,12 +185,15 @@ async fn case(seed: u64) -> Result<Counts, String> {
     queries.push(Query { sql, rows: Rows::InAnyOrder });
 
     let before = case.oracle(&files);
-    for (position, query) in queries.iter().enumerate() {
-        // The last queries leave their entries behind for the change to invalidate.
-        if position < QUERIES - 2 {
-            clear_caches(&roomy);
-        }
-        case.check(query, &before, &[("cold", &roomy), ("warm", &roomy), ("tiny", &tiny)]).await?;
+    for query in &queries {
+        clear_caches(&roomy);
+        case.check(query, &before, &[("cold", &roomy), ("tiny", &tiny)]).await?;
+    }
+    // Each query now meets what any of the others has left in the caches.
+    let mut shuffled: Vec<_> = queries.iter().chain(&queries).collect();
+    shuffled.shuffle(&mut SmallRng::seed_from_u64(seed));
+    for query in shuffled {
+        case.check(query, &before, &[("shuffled", &roomy)]).await?;
     }
     assert!(caches(&tiny).0.capacity() == budget && caches(&roomy).0.bytes() > 0);
 
@@ -229,7 +234,8 @@ impl Case {
             context.register_object_store(&url, Arc::clone(store) as _);
         }
         let budgets = budget.into_iter().flat_map(|bytes| {
-            ["footer", "statistics"].map(|name| format!("SET fastscan.{name}_cache_size = {bytes}"))
+            ["footer", "statistics", "data"]
+                .map(|name| format!("SET fastscan.{name}_cache_size = {bytes}"))
         });
         for statement in self.settings.iter().cloned().chain(budgets) {
             if plugins != Plugins::Stock || !statement.contains("fastscan") {

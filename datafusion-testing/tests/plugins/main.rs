@@ -14,6 +14,7 @@ mod nested {
     mod scans;
     mod windows;
 }
+mod remembering;
 mod scan;
 mod schemas;
 mod session;

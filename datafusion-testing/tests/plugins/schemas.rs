@@ -22,6 +22,36 @@ pub struct Sample {
     pub paths: Vec<ColumnPath>,
 }
 
+/// A path that may go on through lists and maps, and the start of the Parquet paths of its leaves.
+/// The keys of each map on the way come with it.
+pub fn deep_path(random: &mut SmallRng, fields: &Fields) -> (ColumnPath, Vec<Vec<String>>) {
+    let mut field = fields.choose(random).unwrap();
+    let (mut path, mut stored, mut keys) =
+        (ColumnPath::new(field.name()), vec![field.name().clone()], Vec::new());
+    while field.data_type().is_nested() && random.random_bool(0.9) {
+        match field.data_type() {
+            DataType::Struct(children) => {
+                field = children.choose(random).unwrap();
+                path = path.field(field.name());
+            }
+            DataType::List(item) => {
+                field = item;
+                stored.push("list".into());
+            }
+            DataType::Map(entries, _) => {
+                let DataType::Struct(pair) = entries.data_type() else { unreachable!() };
+                (field, path) = (&pair[1], path.field("any"));
+                stored.push("entries".into());
+                keys.push([&stored[..], &["key".into()]].concat());
+            }
+            _ => break,
+        }
+        stored.push(field.name().clone());
+    }
+    keys.push(stored);
+    (path, keys)
+}
+
 impl Sample {
     pub fn new(seed: u64) -> Self {
         let random = &mut SmallRng::seed_from_u64(seed);
@@ -65,7 +95,7 @@ fn data_type(random: &mut SmallRng, depth: usize) -> DataType {
         _ => {
             let (key, value) = (
                 Field::new("key", DataType::Utf8, false),
-                Field::new("value", data_type(random, 0), true),
+                Field::new("value", data_type(random, depth - 1), true),
             );
             Field::new_map("", "entries", key, value, false, true).data_type().clone()
         }

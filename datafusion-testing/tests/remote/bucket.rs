@@ -20,6 +20,7 @@ use object_store::{
 use crate::support::{encode, layout, run, session, wide};
 
 pub const URL: &str = "mock://bucket";
+pub const NO_DATA_CACHE: &str = "SET fastscan.data_cache_size = 0";
 pub const CREATE: &str = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 'mock://bucket/t/'";
 
 /// Its ETags count the puts, and all its objects have one time, so only ETags tell versions apart.
@@ -31,6 +32,8 @@ pub struct Bucket {
     pub most_in_flight: AtomicUsize,
     pub ignores_conditions: AtomicBool,
     pub hides_etags: AtomicBool,
+    pub has_weak_etags: AtomicBool,
+    pub refuses_reads: AtomicBool,
     /// Whether its listings give version IDs, which no read may ask for.
     pub is_versioned: AtomicBool,
     /// Replaces an object just before it is next read.
@@ -90,8 +93,14 @@ pub async fn pause(turns: usize) {
     }
 }
 
-fn disguise(meta: ObjectMeta, hide_etag: bool) -> ObjectMeta {
-    let e_tag = meta.e_tag.filter(|_| !hide_etag);
+fn disguise(meta: ObjectMeta, (hide_etag, is_weak): (bool, bool)) -> ObjectMeta {
+    let e_tag = if hide_etag {
+        None
+    } else if is_weak {
+        Some("W/\"same\"".into())
+    } else {
+        meta.e_tag
+    };
     ObjectMeta { last_modified: Default::default(), e_tag, ..meta }
 }
 
@@ -119,18 +128,30 @@ impl ObjectStore for Bucket {
             self.put(path, bytes.into()).await?;
         }
         options.if_match.take_if(|_| self.ignores_conditions.load(SeqCst));
+        if self.refuses_reads.load(SeqCst) {
+            return Err(object_store::Error::PermissionDenied {
+                path: path.to_string(),
+                source: "no keys".into(),
+            });
+        }
+        let is_head = options.head;
         let mut result = self.objects.get_opts(path, options).await?;
-        self.gets.lock().unwrap().push((path.to_string(), result.range.clone()));
-        result.meta = disguise(result.meta, self.hides_etags.load(SeqCst));
+        if !is_head {
+            self.gets.lock().unwrap().push((path.to_string(), result.range.clone()));
+        }
+        result.meta = disguise(
+            result.meta,
+            (self.hides_etags.load(SeqCst), self.has_weak_etags.load(SeqCst)),
+        );
         Ok(result)
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let hide_etags = self.hides_etags.load(SeqCst);
+        let etags = (self.hides_etags.load(SeqCst), self.has_weak_etags.load(SeqCst));
         let is_versioned = self.is_versioned.load(SeqCst);
         let listed = move |meta: ObjectMeta| {
             let version = is_versioned.then(|| format!("v{:?}", meta.e_tag));
-            disguise(ObjectMeta { version, ..meta }, hide_etags)
+            disguise(ObjectMeta { version, ..meta }, etags)
         };
         self.objects.list(prefix).map_ok(listed).boxed()
     }

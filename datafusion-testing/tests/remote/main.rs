@@ -1,6 +1,7 @@
 //! Object storage, the persistent index and distributed workers.
 
 mod bucket;
+mod data_cache;
 mod index;
 mod index_faults;
 mod overwrites;

@@ -13,7 +13,7 @@ use object_store::ObjectStoreExt;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::bucket::{Bucket, path};
+use crate::bucket::{Bucket, NO_DATA_CACHE, path};
 use crate::support::{encode, layout, run, wide};
 
 const MIB: u64 = 1 << 20;
@@ -27,7 +27,7 @@ async fn large_footers_take_one_get_each_after_the_first() {
         let properties = layout(100, 100).set_key_value_metadata(Some(vec![padding]));
         bucket.store(n, encode(&wide(200, 100 * n..100 * (n + 1)), properties)).await;
     }
-    let context = bucket.open(&[]).await;
+    let context = bucket.open(&[NO_DATA_CACHE]).await;
     assert_eq!(bucket.take_gets().len(), 11);
 
     for _first_and_repeat in 0..2 {

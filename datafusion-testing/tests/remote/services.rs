@@ -1,6 +1,7 @@
 //! Tests on real MinIO, worker processes and the CLI. `ci/integration.sh` sets these up, names
 //! them in `FASTSCAN_*` variables, and runs the tests.
 
+mod cache;
 mod cluster;
 mod index;
 mod proxy;
@@ -66,7 +67,7 @@ fn create(location: &str) -> String {
 fn cli(statements: &[&str]) -> Command {
     let mut command = Command::new(variable("FASTSCAN_CLI"));
     command.args(["--format", "csv", "--command"]).args(statements);
-    // After some S3 errors datafusion-cli asks Amazon for the region. That must stay on loopback.
+    // Even a request that should never be made must stay on loopback.
     command.env("HTTPS_PROXY", variable("FASTSCAN_MINIO")).env_remove("https_proxy");
     command
 }

@@ -52,9 +52,12 @@ fn start_worker(bucket: &Arc<Bucket>, sessions: WorkerSessions) -> Url {
     url.parse().unwrap()
 }
 
-/// A coordinator of three workers, with the bucket's files as `t`.
+/// A coordinator of three workers, with the bucket's files as `t`. They keep no data, so each scan reads.
 async fn cluster(bucket: &Arc<Bucket>) -> SessionContext {
-    let workers = [(); 3].map(|()| start_worker(bucket, WorkerSessions::default()));
+    let mut options = datafusion_fastscan::FastscanOptions::default();
+    options.data_cache_size = 0;
+    let workers =
+        [(); 3].map(|()| start_worker(bucket, WorkerSessions::default().with_data_cache(&options)));
     let context = coordinator(&workers).await;
     context.register_object_store(&bucket::URL.parse().unwrap(), Arc::clone(bucket) as _);
     run(&context, bucket::CREATE).await;

@@ -21,4 +21,4 @@ pub(crate) use cursor::Cursor;
 pub use error::Malformed;
 pub(crate) use error::{Decoded, malformed};
 pub(crate) use projection::{ProjectionCache, Shape, Value, Wanted};
-pub(crate) use schema::Node;
+pub(crate) use schema::{Field, Node};

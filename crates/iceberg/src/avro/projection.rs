@@ -31,6 +31,8 @@ pub(crate) enum Shape {
     BytesByColumn,
     /// A record, left encoded.
     Record,
+    /// An array, left encoded.
+    Array,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +43,8 @@ pub(crate) enum Value<'a> {
     Bytes(&'a [u8]),
     /// The fields of a record, and its encoding.
     Record(&'a [Field], &'a [u8]),
+    /// The type of an array's items, and its encoding.
+    Array(&'a Node, &'a [u8]),
 }
 
 #[derive(Debug)]
@@ -105,7 +109,8 @@ impl<const N: usize> Projection<N> {
                 Node::Integer => Value::Integer(cursor.long()?),
                 Node::Bytes => Value::Bytes(cursor.bytes()?),
                 Node::Record(fields) => Value::Record(fields, cursor.encoded(node)?),
-                pairs => Value::Bytes(cursor.encoded(pairs)?),
+                Node::Array(item) => Value::Array(item, cursor.encoded(node)?),
+                other => Value::Bytes(cursor.encoded(other)?),
             };
         }
         Ok(values)
@@ -119,7 +124,7 @@ fn is_field(field: &Field, (id, name): (i64, &str)) -> bool {
 fn has_shape(node: &Node, shape: Shape) -> bool {
     let fits = |node: &Node| match (node, shape) {
         (Node::Null, _) | (Node::Integer, Shape::Integer) | (Node::Bytes, Shape::Bytes) => true,
-        (Node::Record(_), Shape::Record) => true,
+        (Node::Record(_), Shape::Record) | (Node::Array(_), Shape::Array) => true,
         (Node::Array(pair), Shape::IntegerByColumn) => {
             matches!(pair_value(pair), Some(Node::Integer))
         }

@@ -18,7 +18,7 @@ use crate::stores::Stores;
 /// An open SQLite or REST catalog, from which tables can be loaded and purged.
 pub struct CatalogConnection {
     backend: Backend,
-    stores: Stores,
+    pub(crate) stores: Stores,
 }
 
 enum Backend {
@@ -58,6 +58,15 @@ impl CatalogConnection {
         match &self.backend {
             Backend::Sqlite(file) => &file.chosen.catalog,
             Backend::Rest(catalog) => catalog.as_ref(),
+        }
+    }
+
+    /// The namespaces with tables, where the catalog cannot list them all itself.
+    #[cfg(feature = "scan")]
+    pub(crate) async fn namespaces(&self) -> Result<Option<Vec<iceberg::NamespaceIdent>>> {
+        match &self.backend {
+            Backend::Sqlite(file) => file.current_namespaces().await.map(Some),
+            Backend::Rest(_) => Ok(None),
         }
     }
 

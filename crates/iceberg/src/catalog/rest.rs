@@ -21,6 +21,7 @@ use reqwest::{Client, StatusCode};
 
 use super::rest_session::{Session, SessionRecorder};
 use crate::credentials::{Properties, STORAGE_CREDENTIALS};
+use crate::metadata::adapt::adapt;
 use crate::stores::Stores;
 
 /// All but RFC 3986's unreserved characters. Java servers read a bare `+` as a space.
@@ -80,7 +81,11 @@ impl Rest {
         let status = response.status();
         let body = response.bytes().await.map_err(|e| Error::from(e).with_retryable(true))?;
         if status == StatusCode::OK {
-            return Ok(serde_json::from_slice(&body)?);
+            let mut answer: serde_json::Value = serde_json::from_slice(&body)?;
+            if let Some(Err(cause)) = answer.get_mut("metadata").map(adapt) {
+                return Err(Error::new(ErrorKind::FeatureUnsupported, cause.to_string()));
+            }
+            return Ok(serde_json::from_value(answer)?);
         }
         let kind = match status {
             StatusCode::NOT_FOUND => ErrorKind::TableNotFound,

@@ -38,9 +38,8 @@ impl SqliteFile {
         let path = find_file(after_scheme)?;
         let shown = path.display();
         // First, because opening it as a catalog would add Iceberg's tables to any database.
-        let rows = catalogs_and_namespaces(&path).await.map_err(|error| {
-            not_found(format!("cannot read {shown} as an Iceberg catalog: {error}"))
-        })?;
+        let rows =
+            catalogs_and_namespaces(&path).await.map_err(|error| unreadable(&path, &error))?;
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for (catalog, namespace) in rows {
             by_name.entry(catalog).or_default().push(namespace);
@@ -66,6 +65,18 @@ impl SqliteFile {
         }
         Ok(Self { chosen: others.remove(chosen), others, path })
     }
+
+    /// The namespaces in which the chosen catalog has tables now.
+    #[cfg(feature = "scan")]
+    pub async fn current_namespaces(&self) -> Result<Vec<NamespaceIdent>> {
+        let rows = catalogs_and_namespaces(&self.path)
+            .await
+            .map_err(|error| unreadable(&self.path, &error))?;
+        let own = rows.into_iter().filter(|(catalog, _)| *catalog == self.chosen.name);
+        Ok(own
+            .filter_map(|(_, namespace)| NamespaceIdent::from_strs(namespace.split('.')).ok())
+            .collect())
+    }
 }
 
 impl NamedCatalog {
@@ -83,6 +94,10 @@ impl NamedCatalog {
         let namespaces = namespaces.iter().map(|text| NamespaceIdent::from_strs(text.split('.')));
         Ok(Self { name, catalog, namespaces: namespaces.collect::<iceberg::Result<_>>()? })
     }
+}
+
+fn unreadable(file: &Path, error: &sqlx::Error) -> Error {
+    not_found(format!("cannot read {} as an Iceberg catalog: {error}", file.display()))
 }
 
 fn not_found(reason: String) -> Error {

@@ -36,7 +36,6 @@ pub use self::plan::{FileKind, KeepReason, Progress, PurgePlan, PurgeReport, Tab
 use self::plan::{OnProgress, Version};
 use self::walk::Walk;
 use crate::error::{Error, Problem, Result};
-use crate::metadata::check_version;
 use crate::stores::{Files, Stores};
 
 /// Drops an Iceberg table from its catalog and deletes its files.
@@ -298,7 +297,6 @@ impl<'a> Purge<'a> {
         is_intact: bool,
         stores: &'w Files,
     ) -> Result<Walk<'w>> {
-        check_version(table.identifier(), table.metadata())?;
         let (metadata, location) = (table.metadata(), metadata_location(table)?);
         Ok(Walk::run(metadata, location, is_intact, stores, &self.on_progress).await)
     }

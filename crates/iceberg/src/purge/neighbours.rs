@@ -145,7 +145,7 @@ impl Neighbours<'_> {
         for (index, file) in files.iter().enumerate() {
             by_entry.entry(file.entry.clone()).or_default().push(index);
         }
-        let reader = Arc::new(ManifestReader::for_paths_only());
+        let reader = Arc::new(ManifestReader::default());
         let walks: Vec<_> =
             others.iter().map(|t| t.files_in_use(&reader, &on_read).boxed()).collect();
         let mut walks = stream::iter(walks).buffer_unordered(CONCURRENT_TABLES);

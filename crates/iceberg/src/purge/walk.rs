@@ -209,7 +209,7 @@ impl<'a> Walk<'a> {
             self.files[index].keep = Some(KeepReason::OtherTable);
             return;
         }
-        if !matches!(earlier.format_version, 1 | 2) {
+        if !matches!(earlier.format_version, 1..=3) {
             let reason = format!("it has format version {}", earlier.format_version);
             let problem = Problem::new(&self.files[index].location, reason);
             self.problems.push(problem);

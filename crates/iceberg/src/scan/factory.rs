@@ -10,15 +10,17 @@ use datafusion::logical_expr::CreateExternalTable;
 use datafusion_fastscan_common::session::{self, ParquetProviders};
 use datafusion_fastscan_footer::FooterExt;
 use datafusion_fastscan_statistics::FastscanTable;
+use datafusion_fastscan_statistics::internal::{FilesOfTable, TableFormat};
 
+use super::history::SnapshotsFunction;
 use super::open::provider_for_metadata_file;
 use super::table::IcebergTable;
 
 /// Lets a session read Iceberg tables.
 pub trait IcebergExt: Sized {
     /// Adds `CREATE EXTERNAL TABLE t STORED AS ICEBERG LOCATION '….metadata.json'`, in the
-    /// place of any other factory for `ICEBERG`. It installs the footer cache too, whose
-    /// rules keep scans right. Calling it again changes nothing.
+    /// place of any other factory for `ICEBERG`, as well as time travel and `iceberg_snapshots()`.
+    /// It installs the footer cache too, whose rules keep scans right. Calling it again changes nothing.
     #[must_use]
     fn with_fastscan_iceberg(self) -> Self;
 }
@@ -28,6 +30,11 @@ impl IcebergExt for SessionStateBuilder {
         let providers = session::shared::<ParquetProviders>(&mut self);
         providers.add::<IcebergTable>();
         providers.add::<FastscanTable>();
+        session::config(&mut self)
+            .set_extension(Arc::new(TableFormat(Box::new(IcebergTableFactory))));
+        session::put_table_function(&mut self, "iceberg_snapshots", Arc::new(SnapshotsFunction));
+        #[cfg(feature = "sql")]
+        super::time_travel::TimeTravel::install(&mut self);
         self.with_fastscan_footer()
             .with_table_factory("ICEBERG".into(), Arc::new(IcebergTableFactory))
     }
@@ -57,8 +64,24 @@ impl TableProviderFactory for IcebergTableFactory {
             return plan_err!("An Iceberg table describes itself, so it cannot take {clause}");
         }
         let [location] = &statement.locations[..] else {
-            return plan_err!("An Iceberg table takes one LOCATION: its metadata.json file");
+            return plan_err!(
+                "An Iceberg table takes one LOCATION: its metadata.json file, or its folder"
+            );
         };
-        Ok(provider_for_metadata_file(session, location).await?.into_provider())
+        Ok(Arc::new(provider_for_metadata_file(session, location).await?))
+    }
+}
+
+#[async_trait]
+impl FilesOfTable for IcebergTableFactory {
+    async fn files(
+        &self,
+        provider: &dyn TableProvider,
+        session: &dyn Session,
+    ) -> Result<Option<FastscanTable>> {
+        match provider.downcast_ref::<IcebergTable>() {
+            Some(table) => table.data_files(session).await.map(Some),
+            None => Ok(None),
+        }
     }
 }

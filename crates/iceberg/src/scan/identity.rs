@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use datafusion::common::ScalarValue;
-use iceberg::spec::{TableMetadata, Transform};
+use iceberg::spec::Transform;
 
-use super::schema::field_id;
+use super::columns::schema::field_id;
 use super::single_value::{decode, partition_value};
-use crate::manifest::Metrics;
+use super::snapshot::ListedFile;
 
 /// A field that some data file is partitioned by.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ pub(super) struct IdentityFields {
 /// What a manifest says about one data file.
 #[derive(Debug)]
 pub(super) struct FileEntry {
-    pub metrics: Metrics,
+    pub file: ListedFile,
     /// By the ID of the source field.
     identity_values: Vec<(i32, ScalarValue)>,
 }
@@ -44,7 +44,7 @@ impl FileEntry {
     /// not show this: PyIceberg's `add_files` overlooks NULL and NaN, and records NULL for a
     /// file without statistics.
     pub fn is_constant(&self, id: i32) -> bool {
-        let (metrics, Some(value)) = (&self.metrics, self.identity_value(id)) else {
+        let (metrics, Some(value)) = (&self.file.metrics, self.identity_value(id)) else {
             return false;
         };
         if value.is_null() {
@@ -63,14 +63,13 @@ impl FileEntry {
 
 /// Makes a [`FileEntry`] of each data file, and notes the fields that they are partitioned by.
 pub(super) struct EntryBuilder<'a> {
-    metadata: &'a TableMetadata,
     /// The fields that can be the source of a partition, each with its column's position.
     sources: HashMap<i32, (&'a FieldRef, usize)>,
     pub fields: IdentityFields,
 }
 
 impl<'a> EntryBuilder<'a> {
-    pub fn new(metadata: &'a TableMetadata, schema: &'a Schema) -> Self {
+    pub fn new(schema: &'a Schema) -> Self {
         let mut sources = HashMap::new();
         let mut pending: Vec<(&FieldRef, usize)> = schema.fields().iter().zip(0..).collect();
         while let Some((field, column)) = pending.pop() {
@@ -79,12 +78,11 @@ impl<'a> EntryBuilder<'a> {
                 _ => sources.extend(field_id(field).map(|id| (id, (field, column)))),
             }
         }
-        Self { metadata, sources, fields: IdentityFields::default() }
+        Self { sources, fields: IdentityFields::default() }
     }
 
-    pub fn entry(&mut self, spec_id: u64, metrics: Metrics) -> Result<FileEntry, String> {
-        let spec = spec_id.try_into().ok().and_then(|id| self.metadata.partition_spec_by_id(id));
-        let spec = spec.ok_or_else(|| format!("it has no partition spec {spec_id}"))?;
+    pub fn entry(&mut self, file: ListedFile) -> FileEntry {
+        let ListedFile { spec, metrics, .. } = &file;
         let mut identity_values = Vec::new();
         for part in spec.fields().iter().filter(|part| part.transform == Transform::Identity) {
             // The source may have been dropped from the schema since.
@@ -99,7 +97,7 @@ impl<'a> EntryBuilder<'a> {
                 None => drop(self.fields.without_value.insert(part.source_id)),
             }
         }
-        Ok(FileEntry { metrics, identity_values })
+        FileEntry { file, identity_values }
     }
 }
 

@@ -1,30 +1,40 @@
-//! Reads a table's current snapshot through the statistics plug-in's `FastscanTable`.
+//! Reads one snapshot of a table through the statistics plug-in's `FastscanTable`.
 //!
-//! The manifests are read once, when the table is opened. They take the place of a listing, and
-//! their metrics answer statistics requests. An expression adapter then translates each query to
-//! each data file's own schema.
+//! Manifests take the place of a listing, and their metrics answer statistics requests. Each is
+//! read when a query first needs it. An expression adapter then translates the query to each data
+//! file's own schema.
 //!
 //! ```text
-//! metadata ─► manifest list ─► manifests ─┬─► the list of files
-//!    │                                    ├─► statistics, which prune before any footer is read
-//!    │                                    └─► partition values, for columns that a file lacks
-//!    └──────► schema ─► adapter, which finds each column in each file by field ID
+//! metadata ─► manifest list ─► manifests ─┬─► data files ─► by partition ─► by statistics ─► scan
+//!    │            (pruned by partition)   ├─► partition values, for columns that a file lacks ─┤
+//!    │                                    └─► delete files ─► rows to skip, and a filter ──────┤
+//!    └──────► schema ─► adapter, which finds each column in each file by field ID ─────────────┘
 //! ```
 
-mod absent;
-mod adapter;
+mod catalog;
+mod columns;
+mod deletes;
 mod factory;
-mod field_ids;
+mod file_set;
+mod folder;
+mod history;
 mod identity;
-mod matcher;
 mod open;
 mod partitions;
-mod schema;
+mod pruning;
+mod reader;
 mod single_value;
 mod snapshot;
 mod statistics;
 mod table;
+mod table_stores;
+#[cfg(feature = "sql")]
+mod time_travel;
+mod transforms;
+mod version;
 
+pub use self::catalog::IcebergCatalog;
 pub use self::factory::IcebergExt;
 pub use self::open::{provider_for_metadata_file, provider_for_table};
 pub use self::table::IcebergTable;
+pub use self::version::Version;

@@ -16,30 +16,30 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, internal_err};
+use datafusion::common::{ColumnStatistics, Result, Statistics, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileGroup, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::datasource::table_schema::TableSchema;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use object_store::path::Path;
 
-use super::absent::PartitionValues;
+use super::columns::absent::AbsentFields;
+use super::columns::or_partition::OrPartition;
+use super::columns::schema::field_id;
 use super::identity::{FileEntry, IdentityField, IdentityFields};
-use super::schema::field_id;
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// The identity partitions of a snapshot.
 pub(super) struct Partitions {
     pub fields: IdentityFields,
+    pub absent: Arc<AbsentFields>,
     pub by_file: Arc<HashMap<Path, FileEntry>>,
 }
 
@@ -66,7 +66,7 @@ impl Partitions {
         if columns.is_empty() {
             return Ok(scan);
         }
-        let schema = table_schema(table, &columns);
+        let schema = table_schema(source.table_schema(), &columns);
         let projection = projection.clone().try_map_exprs(|expr| {
             let read = |expr| Ok(read_column(expr, &columns, &schema));
             expr.transform_up(read).data()
@@ -110,7 +110,7 @@ impl Partitions {
         columns
     }
 
-    fn entry(&self, file: &PartitionedFile) -> Option<&FileEntry> {
+    pub fn entry(&self, file: &PartitionedFile) -> Option<&FileEntry> {
         self.by_file.get(&file.object_meta.location)
     }
 
@@ -119,16 +119,20 @@ impl Partitions {
         mut file: PartitionedFile,
         columns: &[PartitionColumn<'_>],
     ) -> Result<PartitionedFile> {
-        let entry = self.entry(&file);
+        let (entry, known_values) = (self.entry(&file), file.partition_values.len());
         for PartitionColumn { id, source, .. } in columns {
             file.partition_values.push(match entry.and_then(|entry| entry.identity_value(*id)) {
                 Some(value) => value.clone(),
-                None => ScalarValue::try_new_null(source.field.data_type())?,
+                None => self.absent.outside_partition(&source.field)?,
             });
         }
         // This adds the statistics of the partition values.
         Ok(match file.statistics.take() {
-            Some(statistics) => file.with_statistics(statistics),
+            Some(statistics) => {
+                let mut of_file = Arc::unwrap_or_clone(statistics);
+                of_file.column_statistics.truncate(of_file.column_statistics.len() - known_values);
+                file.with_statistics(Arc::new(of_file))
+            }
             None => file,
         })
     }
@@ -136,9 +140,10 @@ impl Partitions {
 
 /// A column that is replaced stays in its place, unread and under a spare name, so that the
 /// positions in statistics still hold.
-fn table_schema(table: &Schema, columns: &[PartitionColumn<'_>]) -> TableSchema {
+fn table_schema(schema: &TableSchema, columns: &[PartitionColumn<'_>]) -> TableSchema {
+    let table = schema.file_schema();
     let mut in_files = table.fields().to_vec();
-    let mut in_partitions = Vec::new();
+    let mut in_partitions = schema.table_partition_cols().to_vec();
     for PartitionColumn { id, source, replaces } in columns {
         let mut name = format!("__partition_{id}");
         while table.fields().find(&name).is_some() {
@@ -163,7 +168,8 @@ fn read_column(
     let Some(index) = expr.downcast_ref::<Column>().map(Column::index) else {
         return Transformed::no(expr);
     };
-    for (position, column) in (schema.file_schema().fields().len()..).zip(columns) {
+    for (position, column) in (schema.table_schema().fields().len() - columns.len()..).zip(columns)
+    {
         if column.source.column == index {
             let value =
                 Arc::new(Column::new(schema.table_schema().field(position).name(), position));
@@ -177,7 +183,7 @@ fn read_column(
 }
 
 /// A source's schema cannot be changed, so this copies the rest of it.
-fn with_schema(source: &ParquetSource, schema: TableSchema) -> ParquetSource {
+pub(super) fn with_schema(source: &ParquetSource, schema: TableSchema) -> ParquetSource {
     let options = source.table_parquet_options().clone();
     let mut copy = ParquetSource::new(schema).with_table_parquet_options(options);
     if let Some(factory) = source.parquet_file_reader_factory() {
@@ -197,63 +203,6 @@ fn extended(mut statistics: Statistics, columns: &[PartitionColumn<'_>]) -> Stat
         });
     }
     statistics
-}
-
-/// Takes every `or_partition` out of `expr`, and returns the values that they held.
-pub(super) fn take_values(expr: Expr) -> Result<(Expr, PartitionValues)> {
-    let mut values = PartitionValues::new();
-    let take = |expr: Expr| {
-        let Some(OrPartition { id, children: [column, value] }) = expr.downcast_ref() else {
-            return Ok(Transformed::no(expr));
-        };
-        let Some(value) = value.downcast_ref::<Literal>() else {
-            return internal_err!("{expr} was not given its partition value");
-        };
-        values.insert(*id, value.value().clone());
-        Ok(Transformed::yes(Arc::clone(column)))
-    };
-    Ok((expr.transform_up(take).data()?, values))
-}
-
-/// A column, and the value of its field `id` in a file that lacks that field.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OrPartition {
-    id: i32,
-    children: [Expr; 2],
-}
-
-impl PhysicalExpr for OrPartition {
-    fn return_field(&self, schema: &Schema) -> Result<FieldRef> {
-        self.children[0].return_field(schema)
-    }
-
-    /// DataFusion skips the adapter only for a file with the table's own schema, which lacks
-    /// nothing.
-    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        self.children[0].evaluate(batch)
-    }
-
-    fn children(&self) -> Vec<&Expr> {
-        self.children.iter().collect()
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Expr>) -> Result<Expr> {
-        match children.try_into() {
-            Ok(children) => Ok(Arc::new(Self { id: self.id, children })),
-            Err(_) => internal_err!("or_partition takes two inputs"),
-        }
-    }
-
-    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl fmt::Display for OrPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [column, value] = &self.children;
-        write!(f, "or_partition({column}, {value})")
-    }
 }
 
 impl fmt::Debug for Partitions {

@@ -48,6 +48,9 @@ pub(super) fn decode(bytes: &[u8], data_type: &DataType) -> Option<ScalarValue> 
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             ScalarValue::TimestampMicrosecond(long(), zone.clone())
         }
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
+            ScalarValue::TimestampNanosecond(long(), zone.clone())
+        }
         DataType::Utf8 => ScalarValue::Utf8(text()),
         DataType::Utf8View => ScalarValue::Utf8View(text()),
         DataType::Binary => ScalarValue::Binary(Some(bytes.into())),

@@ -14,8 +14,8 @@ use datafusion_fastscan_statistics::{
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
+use super::columns::schema::{check_readable, field_id};
 use super::identity::FileEntry;
-use super::schema::field_id;
 use super::single_value::decode;
 
 pub(super) struct ManifestStatistics {
@@ -35,6 +35,7 @@ impl ManifestStatistics {
     fn question(&self, request: &StatisticsRequest) -> Option<Question<'_>> {
         let bound = |column, is_upper| {
             let field = ColumnPath::from_column(column).find(self.schema.fields())?;
+            check_readable(field).ok()?;
             Some(Question::Bound { id: field_id(field)?, data_type: field.data_type(), is_upper })
         };
         match request {
@@ -76,7 +77,7 @@ fn answer(
     file: &ObjectMeta,
     entry: &FileEntry,
 ) -> Option<StatisticsValue> {
-    let metrics = &entry.metrics;
+    let metrics = entry.file.metrics.as_ref();
     if let Question::Nulls { id } | Question::Bound { id, .. } = *question
         && let Some(value) = entry.identity_value(id)
         && !entry.is_constant(id)
@@ -113,7 +114,7 @@ fn answer_in_partition(
     entry: &FileEntry,
     value: &ScalarValue,
 ) -> Option<StatisticsValue> {
-    let metrics = &entry.metrics;
+    let metrics = entry.file.metrics.as_ref();
     if value.is_null() {
         return None;
     }

@@ -179,11 +179,11 @@ async fn what_is_not_understood_is_refused() {
     assert_mentions(refusal("bzip2").await, &[".avro", "codec \"bzip2\""]);
 
     lake.edit_metadata(latest("empty"), |metadata| {
-        metadata["format-version"] = 3.into();
-        metadata["next-row-id"] = 0.into();
+        metadata["format-version"] = 4.into();
     })
     .await;
-    assert_mentions(refusal("empty").await, &["format version 3"]);
+    assert_mentions(refusal("empty").await, &["format version 4"]);
+    lake.catalog.drop_table(&ident("empty")).await.unwrap();
 
     let earlier = &fixtures().versions["events"][1];
     lake.put(earlier, "{").await;

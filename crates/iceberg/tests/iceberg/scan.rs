@@ -10,7 +10,9 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_fastscan_iceberg::{IcebergExt, provider_for_metadata_file, provider_for_table};
+use datafusion_fastscan_iceberg::{
+    IcebergCatalog, IcebergExt, provider_for_metadata_file, provider_for_table,
+};
 use datafusion_fastscan_nested::NestedExt;
 use datafusion_fastscan_statistics::StatisticsExt;
 use iceberg::Catalog;
@@ -270,12 +272,15 @@ async fn a_catalogs_table_reads_each_manifest_once() {
 }
 
 #[tokio::test]
-async fn a_snapshot_with_delete_files_is_refused() {
+async fn a_position_delete_is_applied() {
+    let queries = [
+        "SELECT * FROM t",
+        "SELECT count(*), min(id) FROM t",
+        "SELECT id FROM t ORDER BY id LIMIT 1",
+    ];
+    assert_matches_pyiceberg("with_deletes", &queries.map(String::from)).await;
+
     let lake = Lake::with(&["with_deletes"]).await;
-
-    let error = open(&lake, latest("with_deletes"), Setup::Alone).await.err().unwrap();
-    assert_mentions(error, &["delete files", "deletes.parquet"]);
-
     let before = &fixtures().versions["with_deletes"][1];
     let context = open(&lake, before, Setup::Alone).await.unwrap();
     assert_eq!(rows(&context, "SELECT count(*) FROM t").await.unwrap(), ["10"]);
@@ -287,7 +292,10 @@ async fn what_cannot_be_read_in_full_is_refused() {
     let manifests = lake.files_where(is_manifest).await;
     let (manifest, data) = (&manifests[0], lake.files_where(is_data).await);
     let intact = lake.get(manifest).await;
-    let refusal = async |location: &str| open(&lake, location, Setup::Alone).await.err().unwrap();
+    let refusal = async |location: &str| match open(&lake, location, Setup::Alone).await {
+        Ok(context) => rows(&context, "SELECT count(*) FROM t").await.unwrap_err(),
+        Err(error) => error,
+    };
 
     for (field, value, reason) in [
         ("file_format", "ORC", "ORC, not Parquet"),
@@ -376,4 +384,28 @@ async fn a_cached_footer_does_not_serve_another_tables_file_of_the_same_name() {
     context.register_table("other", Arc::new(other)).unwrap();
 
     assert_eq!(data_reads(&context, "other").await, cold);
+}
+
+#[tokio::test]
+async fn a_catalog_follows_commits_and_reads_each_manifest_once() {
+    let lake = Lake::with(&["events"]).await;
+    lake.register("events", &fixtures().versions["events"][2]).await;
+    let (context, catalog) = (
+        session(&lake, Setup::WithOtherPlugins),
+        IcebergCatalog::new(Arc::clone(&lake.catalog) as _),
+    );
+    context.register_catalog("lake", Arc::new(catalog));
+    lake.store.take_reads();
+
+    let query = "SELECT count(*), sum(id) FROM lake.db.events";
+    assert_eq!(rows(&context, query).await.unwrap(), ["20|190"]);
+    lake.register("events", latest("events")).await;
+    assert_eq!(rows(&context, query).await.unwrap(), ["50|1225"]);
+    let counted = "SELECT value FROM fastscan_statistics('lake.db.events') WHERE file IS NULL AND statistic = 'row_count'";
+    assert_eq!(rows(&context, counted).await.unwrap(), ["50"]);
+
+    let mut reads = lake.store.take_reads();
+    reads.retain(|file| is_manifest(file));
+    reads.sort();
+    assert_eq!(reads, lake.files_where(is_manifest).await);
 }

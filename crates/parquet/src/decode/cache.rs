@@ -24,6 +24,7 @@ pub struct CachedPage {
 }
 
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly all pages are data pages")]
 pub(super) enum Decoded {
     Dictionary(Arc<Values>),
     Data(DataPage),

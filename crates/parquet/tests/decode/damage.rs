@@ -15,7 +15,7 @@ use crate::support::{File, read_all};
 
 fn read(file: &File, has_index: bool, like: &ArrayRef) -> Parsed<ArrayRef> {
     let (mut decoder, all) =
-        (file.decoder(has_index, 1000), Selection::new(0..file.rows(), [0..file.rows()]));
+        (file.decoder(has_index, 1000), Selection::new(0..file.rows(), Some(0..file.rows())));
     file.supply(&mut decoder, &all)?;
     read_all(&all, 100, like, |rows| decoder.read(rows))
 }
@@ -82,7 +82,7 @@ fn read_lists(file: &File, value_type: DataType, like: &ArrayRef) -> Parsed<Arra
     let mut decoder =
         RepeatedDecoder::new(leaves, file.rows(), Reading::Whole(like.data_type().clone()));
     let (selection, mut ranges) =
-        (Selection::new(0..file.rows(), [file.rows() / 3..file.rows()]), Vec::new());
+        (Selection::new(0..file.rows(), Some(file.rows() / 3..file.rows())), Vec::new());
     decoder.missing(&selection, &mut ranges);
     decoder.supply(&selection, &file.fetch(ranges))?;
     read_all(&selection, 100, like, |rows| decoder.read(rows))

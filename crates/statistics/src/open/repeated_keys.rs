@@ -43,7 +43,7 @@ impl RelationPlanner for MergeRepeatedKeys {
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        if let TableFactor::Table { name, alias, args: None, .. } = &relation
+        if let TableFactor::Table { name, alias, args: None, version: None, .. } = &relation
             && FastscanOptions::of(context.context_provider().options()).enabled
             && let Ok(name) = context.object_name_to_table_reference(name.clone())
             && let Ok(source) = context.context_provider().get_table_source(name.clone())

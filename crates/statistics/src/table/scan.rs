@@ -29,6 +29,7 @@ use datafusion_fastscan_common::notes::note_inferred;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner, WantsNanProofs};
 use datafusion_fastscan_common::session::HasScanEngine;
 use datafusion_fastscan_footer::CachingReaderFactory;
+use object_store::ObjectMeta;
 
 use crate::listing::partitions::confined_to;
 use crate::model::column::{exact, total};
@@ -42,10 +43,24 @@ use crate::table::ordering::orderings;
 /// The widest scan whose files get dense statistics merely for DataFusion's opener.
 const MAX_DENSE_COLUMNS: usize = 64;
 
+/// The part of a table that a scan may read.
+#[derive(Clone, Copy)]
+pub struct Subset<'a> {
+    /// Whether a file is in it.
+    pub has_file: &'a (dyn Fn(&ObjectMeta) -> bool + Sync),
+    /// Whether the caller drops some rows of those files, so that no statistic is exact.
+    pub drops_rows: bool,
+}
+
+impl Subset<'_> {
+    pub(crate) const ALL: Self = Self { has_file: &|_| true, drops_rows: false };
+}
+
 pub(crate) async fn plan(
     table: &Definition,
     session: &dyn Session,
     args: &ScanArgs<'_>,
+    subset: Subset<'_>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let started = Instant::now();
     let request = &Request::new(table, session, args)?;
@@ -54,7 +69,8 @@ pub(crate) async fn plan(
         .under(confined_to(&table.columns.partition_columns, &request.partition_filters));
     let plan = |snapshot| async move {
         let view = table.view(files, snapshot)?;
-        let selected = view.partitions.select(session, &request.partition_filters)?;
+        let mut selected = view.partitions.select(session, &request.partition_filters)?;
+        selected.retain(|file| (subset.has_file)(view.snapshot.files[*file as usize].meta()));
         let source = request.source(table, &view);
         let metrics = source.metrics().clone();
         summary_metric(&metrics).subset_time("listing_time", 0).add_elapsed(started);
@@ -69,7 +85,7 @@ pub(crate) async fn plan(
             selected,
             gathered: None,
             orderings: Vec::new(),
-            truncated: false,
+            is_inexact: subset.drops_rows,
         };
         planner.choose_files(&metrics).await?;
         Ok(DataSourceExec::from_data_source(planner.config(source)?) as _)
@@ -179,8 +195,8 @@ struct Planner<'a> {
     /// Their statistics, unless `collect_statistics` is off.
     gathered: Option<SelectedStatistics>,
     orderings: Vec<LexOrdering>,
-    /// Whether files were left out because others satisfy the limit.
-    truncated: bool,
+    /// Whether files were left out because others satisfy the limit, or rows will be dropped.
+    is_inexact: bool,
 }
 
 impl Planner<'_> {
@@ -261,7 +277,7 @@ impl Planner<'_> {
                 >= limit as u64
             {
                 self.selected.truncate(length);
-                self.truncated = true;
+                self.is_inexact = true;
             }
             length *= 8;
         }
@@ -289,7 +305,7 @@ impl Planner<'_> {
                 statistics.column_statistics[position] = column.statistics(files.clone());
             }
         }
-        if self.truncated { statistics.to_inexact() } else { statistics }
+        if self.is_inexact { statistics.to_inexact() } else { statistics }
     }
 
     /// DataFusion orders files by their bounds alone, but NaN and NULL sort outside those.
@@ -356,7 +372,7 @@ impl Planner<'_> {
         };
         let mut files: Vec<_> = self.selected.iter().enumerate().map(file).collect();
         if let (Some(first), Some(gathered)) = (files.first_mut(), gathered)
-            && !self.truncated
+            && !self.is_inexact
         {
             LeafStatistics::of(gathered).map(|statistics| first.extensions.insert(statistics));
         }

@@ -12,8 +12,10 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::nested::{LeafProjection, row_filter};
 use datafusion_fastscan::{AccessTree, ColumnPath};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
-use crate::schemas::Sample;
+use crate::schemas::{Sample, deep_path};
 use crate::support::{batch, encode, ints, layout, wide};
 
 fn load(rows: &RecordBatch) -> (Bytes, ArrowReaderMetadata) {
@@ -49,6 +51,30 @@ fn mask_and_schema_agree_with_the_reader() {
         }
     }
     assert!(whole_structs > 100);
+}
+
+#[test]
+fn paths_through_lists_and_maps_select_their_leaves_and_keys() {
+    let mut narrowed = 0;
+    for seed in 0..600 {
+        let (file, metadata) = load(&Sample::new(seed).rows);
+        let (random, fields) = (&mut SmallRng::seed_from_u64(seed), metadata.schema().fields());
+        let (paths, stored): (Vec<_>, Vec<_>) = (0..3).map(|_| deep_path(random, fields)).unzip();
+        let projection = LeafProjection::new(&paths.into_iter().collect(), &metadata);
+        for (leaf, column) in metadata.parquet_schema().columns().iter().enumerate() {
+            let is_wanted =
+                stored.iter().flatten().any(|start| column.path().parts().starts_with(start));
+            assert_eq!(projection.mask.leaf_included(leaf), is_wanted, "seed {seed}");
+            let is_in_read_column =
+                stored.iter().flatten().any(|start| start[0] == column.path().parts()[0]);
+            narrowed += usize::from(!is_wanted && is_in_read_column && column.max_rep_level() > 0);
+        }
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone());
+        let read =
+            builder.with_projection(projection.mask).build().unwrap().next().unwrap().unwrap();
+        assert_eq!(read.schema().fields(), projection.schema.fields(), "seed {seed}");
+    }
+    assert!(narrowed > 100);
 }
 
 #[test]

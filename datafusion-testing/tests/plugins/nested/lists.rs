@@ -81,6 +81,8 @@ async fn open(file: &[u8]) -> (Folder, SessionContext, SessionContext) {
     folder.put("0.parquet", file);
     memory.register_batch("t", rows()).unwrap();
     let context = folder.open(FastscanExt::with_fastscan).await;
+    // Pages that come from the cache are not counted as read.
+    run(&context, "SET fastscan.data_cache_size = 0").await;
     (folder, context, memory)
 }
 

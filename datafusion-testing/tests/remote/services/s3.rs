@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use super::proxy::{Counts, Proxy};
 use super::{BUCKET, Printed, cli, create, data, minio, s3_settings, upload, variable};
-use crate::bucket::file;
+use crate::bucket::{NO_DATA_CACHE, file};
 use crate::index::setting;
 use crate::support::{Folder, failure, session};
 
@@ -43,7 +43,7 @@ async fn a_point_query_on_256_wide_files_takes_few_requests() {
     let indexed = requests(&[&setting(index.path()), &create, point]);
     println!("first: {first:?}\nwith a repeat: {both:?}\nfrom the index: {indexed:?}");
     assert!((256..=280).contains(&first.gets));
-    assert!((1..=3).contains(&(both.gets - first.gets)));
+    assert_eq!(both.gets, first.gets);
     assert_eq!(both.listings - first.listings, 1);
     assert!((1..=6).contains(&indexed.gets));
     assert_eq!([first, both, indexed].map(|counts| counts.heads + counts.others), [0; 3]);
@@ -74,7 +74,6 @@ async fn urls_work_as_tables() {
     }
 }
 
-/// Not through the CLI, which answers a failed listing by asking Amazon for the bucket's region.
 #[tokio::test]
 #[ignore = "run by ci/integration.sh"]
 async fn faults_name_their_cause() {
@@ -112,7 +111,8 @@ fn an_overwrite_at_any_moment_gives_the_old_rows_the_new_rows_or_an_error() {
                     runtime.block_on(put("moving/a.parquet", new.clone()));
                 }
             });
-            let printed = through(&proxy, &[&create("s3://lake/moving"), query, query]);
+            let printed =
+                through(&proxy, &[NO_DATA_CACHE, &create("s3://lake/moving"), query, query]);
             let rows = printed.out.lines().filter(|line| line.starts_with("sum,"));
             let name = |row: &str| match row {
                 "sum,3725" => "old",

@@ -100,7 +100,7 @@ pub fn is_data(location: &str) -> bool {
 
 pub struct Lake {
     pub store: Arc<WatchedStore>,
-    pub catalog: WatchedCatalog,
+    pub catalog: Arc<WatchedCatalog>,
     _folder: TempDir,
 }
 
@@ -118,8 +118,11 @@ impl Lake {
             .unwrap();
         let db = NamespaceIdent::new("db".into());
         catalog.create_namespace(&db, HashMap::new()).await.unwrap();
-        let lake =
-            Self { catalog: WatchedCatalog::new(catalog, store.switch()), store, _folder: folder };
+        let lake = Self {
+            catalog: WatchedCatalog::new(catalog, store.switch()).into(),
+            store,
+            _folder: folder,
+        };
         for table in tables {
             lake.load_files(table).await;
             lake.register(table, latest(table)).await;
@@ -149,7 +152,7 @@ impl Lake {
 
     pub fn purge(&self, table: &str) -> Purge<'_> {
         let stores = Stores::single(BUCKET, self.store.clone());
-        Purge::new(&self.catalog, ident(table), stores)
+        Purge::new(self.catalog.as_ref(), ident(table), stores)
     }
 
     pub async fn tables(&self) -> Vec<String> {

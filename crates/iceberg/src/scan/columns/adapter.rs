@@ -15,13 +15,13 @@ use datafusion_fastscan_statistics::ColumnPath;
 use super::absent::{AbsentFields, PartitionValues};
 use super::field_ids::{FieldIds, Siblings};
 use super::matcher::Matcher;
-use super::partitions::take_values;
-use super::schema::field_id;
+use super::or_partition::take_values;
+use super::schema::{check_readable, field_id};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
 #[derive(Debug)]
-pub(super) struct ByFieldId {
+pub(crate) struct ByFieldId {
     pub ids: Arc<FieldIds>,
     pub absent: Arc<AbsentFields>,
 }
@@ -69,6 +69,7 @@ impl FileAdapter {
         let Some(target) = path.find(self.table.fields()) else {
             return Ok(None);
         };
+        check_readable(target)?;
         let mut wanted = &self.table.fields()[self.table.index_of(path.root())?];
         if field_id(wanted).is_none() && !path.is_nested() {
             // A virtual column, which the reader makes up.

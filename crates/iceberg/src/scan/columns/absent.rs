@@ -7,45 +7,56 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::{Result, ScalarValue, exec_err};
 use iceberg::spec::TableMetadata;
 
-use super::identity::IdentityFields;
+use super::defaults::Defaults;
 use super::schema::field_id;
 
 /// One file's values for identity partitions, by field ID. A field that the file is not
-/// partitioned by has NULL.
-pub(super) type PartitionValues = HashMap<i32, ScalarValue>;
+/// partitioned by has [`AbsentFields::outside_partition`].
+pub(crate) type PartitionValues = HashMap<i32, ScalarValue>;
 
 /// The table's rules for the fields that a file lacks.
 #[derive(Debug)]
-pub(super) struct AbsentFields {
+pub(crate) struct AbsentFields {
     partitioned_by: HashSet<i32>,
-    /// Fields whose absence may stand for a value that is not known here.
-    not_null: HashSet<i32>,
+    /// Partition fields for which some manifest has no value of the field's type.
+    without_value: HashSet<i32>,
+    defaults: Defaults,
 }
 
 impl AbsentFields {
-    pub fn new(metadata: &TableMetadata, identities: &IdentityFields) -> Self {
-        let fields = metadata.current_schema().field_id_to_fields().values();
-        let with_default = fields.filter(|field| field.initial_default.is_some()).map(|f| f.id);
-        Self {
-            partitioned_by: identities.by_id.keys().copied().collect(),
-            not_null: with_default.chain(identities.without_value.iter().copied()).collect(),
-        }
+    pub fn new(
+        metadata: &TableMetadata,
+        partitioned_by: HashSet<i32>,
+        without_value: HashSet<i32>,
+    ) -> Self {
+        Self { partitioned_by, without_value, defaults: Defaults::new(metadata) }
+    }
+
+    /// What stands for the partition value of `field` in a file that is not partitioned by it.
+    pub fn outside_partition(&self, field: &Field) -> Result<ScalarValue> {
+        self.defaults.of(field)?.map_or_else(|| ScalarValue::try_new_null(field.data_type()), Ok)
     }
 
     /// The value of `field` in every row of a file that lacks it.
     pub fn value(&self, field: &Field, partition: &PartitionValues) -> Result<ScalarValue> {
+        let (name, id) = (field.name(), field_id(field).unwrap_or(-1));
+        if self.without_value.contains(&id) {
+            return exec_err!(
+                "a data file lacks column {name}, whose partition value cannot be read; rewrite the \
+                 table's data files"
+            );
+        }
         if let Some(value) = self.partition_value(field, partition)? {
             return Ok(value);
         }
-        let name = field.name();
+        // A partition's NULL outranks the default.
+        if !self.partitioned_by.contains(&id)
+            && let Some(default) = self.defaults.of(field)?
+        {
+            return Ok(default);
+        }
         if !field.is_nullable() {
             return exec_err!("a data file lacks the required column {name}");
-        }
-        if field_id(field).is_some_and(|id| self.not_null.contains(&id)) {
-            return exec_err!(
-                "a data file lacks column {name}, which has a default value or a partition value \
-                 that cannot be read; rewrite the table's data files"
-            );
         }
         ScalarValue::try_new_null(field.data_type())
     }

@@ -16,7 +16,7 @@ const NAME_MAPPING: &str = "schema.name-mapping.default";
 
 /// The table's rules for finding its fields.
 #[derive(Debug, Default)]
-pub(super) struct FieldIds {
+pub(crate) struct FieldIds {
     /// The names that each field has where it has no ID, if the table has a name mapping.
     mapped_names: HashMap<i32, Vec<String>>,
     /// Every name that each field has had.
@@ -98,7 +98,7 @@ impl FieldIds {
 
 /// The columns of a data file, or the fields of one of its structs.
 #[derive(Debug)]
-pub(super) struct Siblings {
+pub(crate) struct Siblings {
     fields: Fields,
     by_id: HashMap<i32, usize>,
     without_id: Vec<usize>,

@@ -8,7 +8,7 @@ use datafusion_fastscan_common::leaves::map_halves;
 use super::absent::{AbsentFields, PartitionValues};
 use super::field_ids::{FieldIds, Siblings};
 
-pub(super) struct Matcher<'a> {
+pub(crate) struct Matcher<'a> {
     pub ids: &'a FieldIds,
     pub absent: &'a AbsentFields,
     pub partition: &'a PartitionValues,

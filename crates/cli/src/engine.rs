@@ -1,0 +1,142 @@
+//! A session that connects to the buckets and catalogs that its statements name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use clap::Parser;
+use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion_cli::object_storage::is_stdin_location;
+use datafusion_fastscan::FooterCache;
+use datafusion_fastscan_iceberg::{CatalogConnection, IcebergCatalog};
+use tokio::sync::Mutex;
+
+use crate::args::Args;
+use crate::buckets::Buckets;
+use crate::{catalog, piped_table, session};
+
+/// The shell's session, which threads can share.
+pub struct Engine {
+    context: SessionContext,
+    buckets: Mutex<Buckets>,
+    fetch_credentials: bool,
+}
+
+impl Engine {
+    /// The session that the shell has without flags, or with only `--fetch-credentials`.
+    pub async fn open(fetch_credentials: bool) -> Result<Self> {
+        let args =
+            Args::try_parse_from(["fastscan"]).map_err(|error| plan_datafusion_err!("{error}"))?;
+        Ok(Self::new(session::build(&args.shell, true, &Arc::default()).await?, fetch_credentials))
+    }
+
+    pub(crate) fn new(context: SessionContext, fetch_credentials: bool) -> Self {
+        Self { context, buckets: Mutex::new(Buckets::new(fetch_credentials)), fetch_credentials }
+    }
+
+    /// The session.
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    /// Registers the Iceberg catalog at `uri` as `alias`. `name` picks one in a SQLite file.
+    pub async fn attach(
+        &self,
+        alias: &str,
+        uri: &str,
+        name: Option<&str>,
+        properties: HashMap<String, String>,
+    ) -> Result<()> {
+        let connection = CatalogConnection::open(
+            uri,
+            name,
+            properties,
+            catalog::local_and_s3(self.fetch_credentials),
+        )
+        .await?;
+        self.context.register_catalog(alias, Arc::new(IcebergCatalog::from(connection)));
+        Ok(())
+    }
+
+    /// Waits until all that was meant for the cache's folder is there.
+    pub async fn flush(&self) {
+        if let Some(cache) = self.context.copied_config().get_extension::<FooterCache>() {
+            cache.flush().await;
+        }
+    }
+
+    /// The statements in `sql`.
+    pub fn parse(&self, sql: &str) -> Result<Vec<Statement>> {
+        let name = self.context.state_ref().read().config_options().sql_parser.dialect;
+        let dialect = dialect_from_str(name)
+            .ok_or_else(|| plan_datafusion_err!("{name} is not a SQL dialect"))?;
+        Ok(DFParser::parse_sql_with_dialect(sql, dialect.as_ref())?.into())
+    }
+
+    /// The logical plan of `statement`.
+    pub async fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
+        let state = self.context.state();
+        let tables = state.resolve_table_references(&statement)?;
+        // The name of a table in `FROM 's3://…'` is its URL.
+        for table in tables.iter().filter(|table| table.table().contains("://")) {
+            self.buckets.lock().await.connect_if_new(&self.context, table.table()).await?;
+        }
+        if tables.iter().any(|table| table.schema() == Some("information_schema"))
+            && lists_tables(&statement)
+        {
+            for catalog in
+                self.context.catalog_names().iter().filter_map(|name| self.context.catalog(name))
+            {
+                if let Some(catalog) = catalog.downcast_ref::<IcebergCatalog>() {
+                    catalog.refresh().await?;
+                }
+            }
+        }
+        state.statement_to_plan(statement).await
+    }
+
+    /// Connects to the buckets that `plan` names, and carries it out if it is DDL.
+    pub async fn execute(&self, mut plan: LogicalPlan) -> Result<DataFrame> {
+        let Self { context, buckets, .. } = self;
+        match &mut plan {
+            LogicalPlan::Copy(copy) => {
+                buckets.lock().await.connect(context, &copy.output_url, &copy.options).await?;
+            }
+            LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) => {
+                for location in &mut create.locations {
+                    if is_stdin_location(location) {
+                        *location = piped_table::location(context, &create.file_type).await?;
+                    } else {
+                        buckets.lock().await.connect(context, location, &create.options).await?;
+                    }
+                }
+            }
+            _ => {}
+        }
+        let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) = &plan else {
+            return context.execute_logical_plan(plan).await;
+        };
+        let error = match context.execute_logical_plan(plan.clone()).await {
+            Ok(frame) => return Ok(frame),
+            Err(error) => error,
+        };
+        let mut tries_again = false;
+        for location in &create.locations {
+            tries_again |= buckets
+                .lock()
+                .await
+                .correct_region(context, location, &create.options, &error)
+                .await;
+        }
+        if tries_again { context.execute_logical_plan(plan).await } else { Err(error) }
+    }
+}
+
+/// DataFusion counts all of `information_schema` among the tables of any `SHOW`.
+fn lists_tables(statement: &Statement) -> bool {
+    use datafusion::sql::sqlparser::ast::Statement::{ShowFunctions, ShowVariable};
+    !matches!(statement, Statement::Statement(sql) if matches!(**sql, ShowVariable { .. } | ShowFunctions { .. }))
+}
