@@ -240,7 +240,7 @@ def append_file(table: Table, rows: pa.Table, *partition: Any, hint: pa.Schema |
     path = f"{table.location()}/data/{len(table.snapshots())}.parquet"
     sources = [table.schema().find_field(field.source_id) for field in table.spec().fields]
     values = [_to_partition_representation(f.field_type, value) for f, value in zip(sources, partition, strict=True)]
-    pairs = list(zip(sources, values, strict=True)) if options.pop("metrics", False) else []
+    pairs: list[tuple[Any, Any]] = list(zip(sources, values, strict=True)) if options.pop("metrics", False) else []
     bounds = {field.field_id: to_bytes(field.field_type, value) for field, value in pairs if value is not None}
     with (
         table.io.new_output(path).create() as stream,

@@ -60,7 +60,7 @@ def test_time_travel(catalog, lake, version):
     assert "takes one constant" in sql("SELECT * FROM lake.db.t(5)")
 
     assert sql("CREATE TABLE plain AS VALUES (1)") == sql("SET datafusion.sql_parser.dialect = databricks") == []
-    for clause in (f"VERSION AS OF {first.snapshot_id}", "VERSION AS OF 'v1'", f"TIMESTAMP AS OF '{moment}'"):
+    for clause in (f"VERSION AS OF {first.snapshot_id}", f"TIMESTAMP AS OF '{moment}'"):
         assert sql(f"SELECT id FROM lake.db.t {clause}") == [[1]]
     assert "no earlier versions" in sql("SELECT * FROM plain VERSION AS OF 1")
 

@@ -12,6 +12,7 @@ mod footer {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/iceberg.md")]
+#[doc = include_str!("../../docs/purge.md")]
 mod iceberg {}
 
 #[cfg(doctest)]
@@ -19,8 +20,8 @@ mod iceberg {}
 mod nested {}
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/options.md")]
-mod options {}
+#[doc = include_str!("../../docs/caches.md")]
+mod caches {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/statistics.md")]

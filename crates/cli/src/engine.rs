@@ -16,12 +16,14 @@ use tokio::sync::Mutex;
 
 use crate::args::Args;
 use crate::buckets::Buckets;
-use crate::{catalog, piped_table, session};
+use crate::{catalog, json_operators, piped_table, session};
 
 /// The shell's session, which threads can share.
 pub struct Engine {
     context: SessionContext,
     buckets: Mutex<Buckets>,
+    /// By name. The session hides their type behind its wrapper for `FROM 'path'`.
+    catalogs: Mutex<HashMap<String, IcebergCatalog>>,
     fetch_credentials: bool,
 }
 
@@ -34,7 +36,12 @@ impl Engine {
     }
 
     pub(crate) fn new(context: SessionContext, fetch_credentials: bool) -> Self {
-        Self { context, buckets: Mutex::new(Buckets::new(fetch_credentials)), fetch_credentials }
+        Self {
+            context,
+            buckets: Mutex::new(Buckets::new(fetch_credentials)),
+            catalogs: Mutex::default(),
+            fetch_credentials,
+        }
     }
 
     /// The session.
@@ -57,8 +64,14 @@ impl Engine {
             catalog::local_and_s3(self.fetch_credentials),
         )
         .await?;
-        self.context.register_catalog(alias, Arc::new(IcebergCatalog::from(connection)));
+        self.register_catalog(alias, connection).await;
         Ok(())
+    }
+
+    pub(crate) async fn register_catalog(&self, name: &str, connection: CatalogConnection) {
+        let catalog = IcebergCatalog::from(connection);
+        self.context.register_catalog(name, Arc::new(catalog.clone()));
+        self.catalogs.lock().await.insert(name.to_owned(), catalog);
     }
 
     /// Waits until all that was meant for the cache's folder is there.
@@ -73,7 +86,9 @@ impl Engine {
         let name = self.context.state_ref().read().config_options().sql_parser.dialect;
         let dialect = dialect_from_str(name)
             .ok_or_else(|| plan_datafusion_err!("{name} is not a SQL dialect"))?;
-        Ok(DFParser::parse_sql_with_dialect(sql, dialect.as_ref())?.into())
+        let mut statements = Vec::from(DFParser::parse_sql_with_dialect(sql, dialect.as_ref())?);
+        statements.iter_mut().for_each(json_operators::bind_tightly);
+        Ok(statements)
     }
 
     /// The logical plan of `statement`.
@@ -87,12 +102,8 @@ impl Engine {
         if tables.iter().any(|table| table.schema() == Some("information_schema"))
             && lists_tables(&statement)
         {
-            for catalog in
-                self.context.catalog_names().iter().filter_map(|name| self.context.catalog(name))
-            {
-                if let Some(catalog) = catalog.downcast_ref::<IcebergCatalog>() {
-                    catalog.refresh().await?;
-                }
+            for catalog in self.catalogs.lock().await.values() {
+                catalog.refresh().await?;
             }
         }
         state.statement_to_plan(statement).await

@@ -6,6 +6,7 @@ mod catalog;
 mod console;
 mod demo;
 mod engine;
+mod json_operators;
 mod piped_table;
 mod printer;
 mod purge;

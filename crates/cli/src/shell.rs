@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
 use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_fastscan_iceberg::IcebergCatalog;
 
 use crate::args::ShellArgs;
 use crate::console::{Failure, Status, print_line};
@@ -76,9 +75,10 @@ async fn executor(args: &ShellArgs, sql_on_stdin: bool) -> Result<Executor, Fail
         InstrumentedObjectStoreRegistry::new().with_profile_mode(args.object_store_profiling),
     );
     let context = crate::session::build(args, sql_on_stdin, &profiled).await?;
+    let engine = Engine::new(context, args.catalog.fetch_credentials);
     if let Some(connection) = args.catalog.open().await? {
         let name = args.catalog.catalog_name.as_deref().unwrap_or(DEFAULT_CATALOG_NAME);
-        context.register_catalog(name, Arc::new(IcebergCatalog::from(connection)));
+        engine.register_catalog(name, connection).await;
     }
     let options = PrintOptions {
         format: args.format,
@@ -87,8 +87,5 @@ async fn executor(args: &ShellArgs, sql_on_stdin: bool) -> Result<Executor, Fail
         color: args.color,
         instrumented_registry: profiled,
     };
-    Ok(Executor {
-        engine: Engine::new(context, args.catalog.fetch_credentials),
-        printer: Printer { options, maxrows: args.maxrows },
-    })
+    Ok(Executor { engine, printer: Printer { options, maxrows: args.maxrows } })
 }

@@ -37,7 +37,7 @@ def test_queries_give_the_rows_that_memory_does(context):
         "SELECT id FROM {} ORDER BY id DESC LIMIT 3",
         "SELECT a.id FROM {0} a JOIN {0} b ON a.id = b.s['x'] WHERE b.id IN (1, 2, 300)",
         "SELECT id FROM {0} WHERE id > (SELECT max(id) - 2 FROM {0})",
-        "WITH RECURSIVE r AS (SELECT 0::bigint AS n UNION ALL SELECT id FROM r JOIN {} ON id = n + 100) SELECT n FROM r",
+        "WITH RECURSIVE r AS (SELECT 0 AS n UNION ALL SELECT id FROM r JOIN {} ON id = n + 100) SELECT n FROM r",
     ]:
         assert rows(context, query.format("t")) == rows(context, query.format("memory")) != [], query
 

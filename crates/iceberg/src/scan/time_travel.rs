@@ -88,7 +88,7 @@ fn request<'a>(
     clause: Option<&'a TableVersion>,
 ) -> Result<(String, &'a ast::Expr)> {
     match (arguments, clause) {
-        (None, Some(TableVersion::VersionAsOf(value))) => Ok(("version".into(), value)),
+        (None, Some(TableVersion::VersionAsOf(value))) => Ok(("snapshot".into(), value)),
         (None, Some(TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time))) => {
             Ok(("as_of".into(), time))
         }
@@ -124,7 +124,6 @@ fn constant(value: &ast::Expr, context: &mut dyn RelationPlannerContext) -> Resu
 }
 
 fn to_version(
-    table: &IcebergTable,
     kind: &str,
     value: &ScalarValue,
     context: &dyn RelationPlannerContext,
@@ -132,13 +131,8 @@ fn to_version(
     let (text, data_type) = (value.try_as_str().flatten().map(str::to_owned), value.data_type());
     let id = value.to_string().parse().ok().filter(|_| text.is_some() || data_type.is_integer());
     Ok(match (kind, text, id) {
-        ("version", Some(name), _)
-            if Version::Tag(name.clone()).find(table.metadata()).is_some() =>
-        {
-            Version::Tag(name)
-        }
-        ("snapshot" | "version", _, Some(id)) => Version::Snapshot(id),
-        ("branch" | "version", Some(name), _) => Version::Branch(name),
+        ("snapshot", _, Some(id)) => Version::Snapshot(id),
+        ("branch", Some(name), _) => Version::Branch(name),
         ("tag", Some(name), _) => Version::Tag(name),
         // A number could count seconds or milliseconds.
         ("as_of", ..) if !data_type.is_numeric() => {

@@ -19,7 +19,7 @@ class TableProvider:
         theirs = getattr(sys.modules.get("datafusion"), "__version__", ours)
         if theirs.split(".")[0] != ours:
             raise VersionError(
-                f"fastscan {_native.VERSION} needs version {ours} of the datafusion package, but {theirs} is installed. "
+                f"fastscan needs version {ours} of the datafusion package, but {theirs} is installed. "
                 f"Run: pip install 'datafusion=={ours}.*'"
             )
         return self._session.export_table(self._name)

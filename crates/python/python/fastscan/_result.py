@@ -59,7 +59,7 @@ class Result:
         return self.to_arrow().to_pandas()
 
     def fetchall(self) -> list[tuple[Any, ...]]:
-        """All rows, as tuples of Python values. Timestamps are cut to microseconds, and those with a zone are in UTC."""
+        """All rows, as tuples of Python values. Times are cut to microseconds, and those with a zone are in UTC."""
         return self._query.rows()
 
     def explain(self, analyze: bool = False) -> str:

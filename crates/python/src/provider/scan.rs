@@ -1,5 +1,6 @@
 //! A plan of our session, as a leaf in the host's plan.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -16,6 +18,7 @@ use datafusion::physical_plan::{
     StatisticsArgs, StatisticsContext,
 };
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
@@ -23,7 +26,8 @@ use crate::runtime::{Cancel, FORKED, catching, is_forked};
 
 #[derive(Debug)]
 pub struct OwnScan {
-    plan: Arc<dyn ExecutionPlan>,
+    /// The plan, and those of its partitions that have been started.
+    round: Mutex<(Arc<dyn ExecutionPlan>, HashSet<usize>)>,
     task: Arc<TaskContext>,
     runtime: &'static Handle,
     properties: Arc<PlanProperties>,
@@ -44,7 +48,25 @@ impl OwnScan {
             plan.pipeline_behavior(),
             plan.boundedness(),
         );
-        Self { plan, task, runtime, properties: Arc::new(properties) }
+        Self {
+            round: Mutex::new((plan, HashSet::new())),
+            task,
+            runtime,
+            properties: Arc::new(properties),
+        }
+    }
+
+    fn plan(&self) -> Arc<dyn ExecutionPlan> {
+        Arc::clone(&self.round.lock().0)
+    }
+
+    /// A recursive query runs a plan again, and its call to reset that plan does not cross the FFI.
+    fn unused_plan(&self, partition: usize) -> Result<Arc<dyn ExecutionPlan>> {
+        let (plan, started) = &mut *self.round.lock();
+        if !started.insert(partition) {
+            (*plan, *started) = (reset_plan_states(Arc::clone(plan))?, HashSet::from([partition]));
+        }
+        Ok(Arc::clone(plan))
     }
 }
 
@@ -86,7 +108,8 @@ impl ExecutionPlan for OwnScan {
         if is_forked() {
             return exec_err!("{FORKED}");
         }
-        let (plan, task, schema) = (Arc::clone(&self.plan), Arc::clone(&self.task), self.schema());
+        let (plan, task, schema) =
+            (self.unused_plan(partition)?, Arc::clone(&self.task), self.schema());
         let (sender, mut receiver) = mpsc::channel(2);
         let reading = self.runtime.spawn(async move {
             let read = async {
@@ -121,7 +144,7 @@ impl ExecutionPlan for OwnScan {
     /// Those of the scans within, which the host cannot see.
     fn metrics(&self) -> Option<MetricsSet> {
         let mut all = MetricsSet::new();
-        let visited = self.plan.apply(|node| {
+        let visited = self.plan().apply(|node| {
             let metrics = node.metrics().filter(|_| node.children().is_empty()).unwrap_or_default();
             metrics.iter().for_each(|metric| all.push(Arc::clone(metric)));
             Ok(TreeNodeRecursion::Continue)
@@ -134,6 +157,6 @@ impl ExecutionPlan for OwnScan {
         _: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        StatisticsContext::new().compute(self.plan.as_ref(), args)
+        StatisticsContext::new().compute(self.plan().as_ref(), args)
     }
 }
