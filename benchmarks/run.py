@@ -80,12 +80,13 @@ def statistics_kb(case: Case, cli: Path) -> float:
     return float(number) * 1024 ** " KMG".index(unit or " ") / 1e3
 
 
-def programs(release: Path) -> dict[str, list[str]]:
+def programs(release: Path, data: Path) -> dict[str, list[str]]:
     """The suites that are programs of their own, and print their own tables."""
     cargo = ["cargo", "bench", "--quiet", "--workspace", "--bench"]
     return {
         "store": [*cargo, "store"],
         "purge": [sys.executable, str(HERE / "iceberg_purge.py"), str(release)],
+        "scaling": [sys.executable, str(HERE / "scaling.py"), str(release / "fastscan"), str(data)],
         "decode": [*cargo, "decode", "--", "--noplot"],
         "planning": [*cargo, "planning", "--", "--noplot"],
     }
@@ -105,7 +106,7 @@ def step(name: str, results: report.Results, folder: Path) -> Iterator[None]:
 
 
 def main() -> None:
-    all_suites = [*SUITES, "index", *programs(TARGET)]
+    all_suites = [*SUITES, "index", *programs(TARGET, TARGET)]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=all_suites, help=f"any of {', '.join(all_suites)}; default: all")
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the queries with such a name")
@@ -151,7 +152,7 @@ def main() -> None:
                 results["programs"][suite] = new_process.compare(args.release / "fastscan", data)
         else:
             with step(suite, results, args.out):
-                results["programs"][suite] = subprocess.check_output(programs(args.release)[suite], cwd=HERE, text=True)
+                results["programs"][suite] = subprocess.check_output(programs(args.release, data.root)[suite], cwd=HERE, text=True)
     report.write(results, args.out)
     if results["failures"]:
         raise SystemExit("\n".join(["These failed, and have no figures:", *results["failures"]]))

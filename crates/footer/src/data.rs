@@ -49,6 +49,8 @@ pub enum DataKey {
     NanFree(u64),
     /// The rows of this row group that fail the conjunct with this number.
     NoMatch(usize, u64),
+    /// The same row by row, with those that pass it.
+    Matches(usize, u64),
     /// A conjunct with this hash, and its number. It belongs to no file.
     Conjunct(u64),
     /// That the store has let this process read the file.
@@ -62,7 +64,7 @@ impl DataKey {
             Self::Page(_) => "pages",
             Self::Bloom(_) => "bloom_filters",
             Self::NanFree(_) => "nan_proofs",
-            Self::NoMatch(..) | Self::Conjunct(_) => "matches",
+            Self::NoMatch(..) | Self::Matches(..) | Self::Conjunct(_) => "matches",
         }
     }
 }

@@ -17,7 +17,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
-use datafusion_fastscan_scan::internal::ScanSource;
+use datafusion_fastscan_scan::internal::{ScanSource, group_by_codes};
 
 use crate::chain::call;
 use crate::functions::Function;
@@ -78,7 +78,11 @@ pub(crate) fn group_by_views(plan: &dyn ExecutionPlan) -> Option<Arc<dyn Executi
             aggregate.input_schema(),
         )?;
         let back = casting(grouped.schema().fields(), &key_positions, DataType::Utf8);
-        Ok(Some(Arc::new(ProjectionExec::try_new(back, Arc::new(grouped))?)))
+        let grouped = Arc::new(grouped) as _;
+        Ok(Some(Arc::new(ProjectionExec::try_new(
+            back,
+            group_by_codes(&grouped).unwrap_or(grouped),
+        )?)))
     };
     rebuild().ok()?.filter(|rebuilt| rebuilt.schema() == plan.schema())
 }

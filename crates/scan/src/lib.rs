@@ -24,6 +24,7 @@ pub mod adapter;
 mod file;
 mod filter;
 mod generation;
+mod grouping;
 mod metrics;
 mod opener;
 mod plan;
@@ -69,6 +70,7 @@ fn install(
     session::shared::<HasScanEngine>(&mut builder);
     session::config(&mut builder).set_extension(Arc::clone(&rule));
     session::put_physical_rule(&mut builder, rule);
+    session::put_physical_rule(&mut builder, Arc::new(grouping::GroupingRule));
     builder
 }
 
@@ -78,6 +80,7 @@ pub mod internal {
     use super::*;
     use crate::adapter::PushdownAdapter;
     pub use crate::filter::test::evaluate_mask;
+    pub use crate::grouping::group_by_codes;
     pub use crate::plan::rule::{PlanShape, with_hint};
     pub use crate::plan::source::{ScanSource, narrowed_source, with_stock_source};
 

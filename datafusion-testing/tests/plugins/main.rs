@@ -14,6 +14,7 @@ mod nested {
     mod scans;
     mod windows;
 }
+mod grouping;
 mod remembering;
 mod scan;
 mod schemas;

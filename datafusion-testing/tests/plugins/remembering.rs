@@ -34,9 +34,12 @@ async fn a_repeated_conjunct_skips_what_failed_it_even_in_another_window() {
     let first = run(&context, "SELECT id FROM t WHERE x % 4096 = 1237").await;
     assert_eq!((first.metric("rows_pruned_earlier_scans"), first.rows), (0, vec!["1".into()]));
     let moved = run(&context, "SELECT f FROM t WHERE id < 2048 AND x % 4096 = 1237").await;
+    assert_eq!((moved.metric("rows_pruned_earlier_scans"), moved.rows), (2047, vec!["1.0".into()]));
+
+    let again = run(&context, "SELECT id FROM t WHERE x % 4096 = 1237").await;
     assert_eq!(
-        (moved.metric("rows_pruned_earlier_scans"), moved.rows),
-        (2048 - 64, vec!["1.0".into()])
+        (again.metric("rows_tested_by_code") + again.metric("rows_tested_by_value"), again.rows),
+        (0, vec!["1".into()])
     );
 
     folder.put("0.parquet", encode(&rows(5000.0).slice(1, 4095), layout(2048, 256)));

@@ -161,15 +161,15 @@ impl Deletes {
             positions::selections(reader, &by_position),
             equality::Filter::load(reader, &by_equality)
         )?;
-        let deleted = selections.iter().flatten().map(|(_, deleted)| deleted).sum();
+        let deleted = selections.iter().flatten().map(|remaining| remaining.deleted).sum();
         for (name, count) in [("delete_files", used.len()), ("rows_deleted_by_position", deleted)] {
             summary_metric(scan.file_source.metrics()).counter(name, 0).add(count);
         }
         let mut selections = selections.into_iter();
         for group in &mut scan.file_groups {
             for at in 0..group.len() {
-                if let Some((selection, _)) = selections.next().flatten() {
-                    group[at].extensions.insert(selection);
+                if let Some(remaining) = selections.next().flatten() {
+                    group[at].extensions.insert_arc(Arc::clone(&remaining.rows));
                 }
             }
         }

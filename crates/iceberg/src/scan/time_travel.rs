@@ -53,12 +53,8 @@ impl RelationPlanner for TimeTravel {
             {
                 Some((table, reference)) => {
                     let (kind, value) = request(arguments, version.as_ref())?;
-                    let table = table.at(&to_version(
-                        table,
-                        &kind,
-                        &constant(value, context)?,
-                        context,
-                    )?)?;
+                    let table =
+                        table.at(&to_version(&kind, &constant(value, context)?, context)?)?;
                     let scan = LogicalPlanBuilder::scan(
                         reference,
                         provider_as_source(Arc::new(table)),

@@ -393,6 +393,16 @@ impl ChunkDecoder {
         self.in_own_type(entries)
     }
 
+    /// The entries of the dictionary with these `codes`, in the column's type.
+    pub(super) fn read_entries(&mut self, codes: &[u32]) -> Parsed<ArrayRef> {
+        let (mut builder, picks) = (
+            self.builder(codes.len())?,
+            Picks { at: Rows::At(codes), are_few: true, repeat: false },
+        );
+        builder.append(self.dictionary()?.ok_or_else(no_dictionary)?, &picks)?;
+        self.in_own_type(builder.finish(None)?)
+    }
+
     fn with_dictionary(&mut self, keys: &ArrayRef) -> Parsed<ArrayRef> {
         let entries = self.dictionary_array.take().map_or_else(|| self.entries(), Ok)?;
         let entries = self.dictionary_array.insert(entries).to_data();

@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
 use parquet::basic::Type as Physical;
 
-use super::bits::BitWriter;
+use super::bits::{BitWriter, to_arrow};
 use super::chunk::{BLOCK_ROWS, ChunkDecoder, Scratch, no_dictionary};
 use super::kernels::{CodeSet, set_positions, spread_bits, vectorised};
 use super::page::{Content, read_codes};
@@ -142,8 +142,7 @@ impl ChunkDecoder {
             _ => test(new_null_array(&self.data_type, 1)).map(|mask| Some(mask.value(0))),
         };
         // Testing by value meets the same error again if a selected row is to blame.
-        let Some((mask, null_passes)) = self.read_dictionary().ok().and_then(test).zip(null_passes)
-        else {
+        let Some((mask, null_passes)) = self.test_entries(predicate).zip(null_passes) else {
             verdicts.has_failed = true;
             return Ok(());
         };
@@ -156,6 +155,22 @@ impl ChunkDecoder {
         verdicts.known =
             Some(Passing { codes, entries, null_passes: null_passes == Some(true), unanimous });
         Ok(())
+    }
+
+    /// Which entries of the dictionary pass, unless that fails.
+    fn test_entries<P: Predicate + ?Sized>(&mut self, predicate: &P) -> Option<BooleanBuffer> {
+        let (Some(needle), Some(Values::Variable(values))) =
+            (predicate.required_substring(), self.dictionary().ok()?)
+        else {
+            return predicate.test(self.read_dictionary().ok()?).ok();
+        };
+        let (entries, mut found) = (values.len(), Vec::new());
+        values.search(0..entries, &Finder::new(needle), |entry| found.push(entry as u32));
+        let mut words = vec![0; entries.div_ceil(64)];
+        for nth in predicate.test(self.read_entries(&found).ok()?).ok()?.set_indices() {
+            words[found[nth] as usize / 64] |= 1 << (found[nth] % 64);
+        }
+        Some(to_arrow(words, entries))
     }
 
     fn test_codes(

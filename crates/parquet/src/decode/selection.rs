@@ -245,6 +245,30 @@ impl Selection {
         self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
     }
 
+    /// Sets the bits of its rows in `marks`, which has one for each row of the row group.
+    pub fn mark_in(&self, marks: &mut [u64]) {
+        let (first, shift, mut before) = (self.window.start / 64, self.window.start % 64, 0);
+        for (mark, word) in marks.iter_mut().skip(first).zip(self.words.iter().chain(&[0])) {
+            *mark |= ((u128::from(*word) << 64 | u128::from(before)) << shift >> 64) as u64;
+            before = *word;
+        }
+    }
+
+    /// Drops the rows that are set in `marks`.
+    pub fn remove_marked(&mut self, marks: &[u64]) {
+        for (word, row) in self.words.iter_mut().zip(self.window.clone().step_by(64)) {
+            *word &= !word_at(marks, row);
+        }
+    }
+
+    /// Whether all of its rows are set in `marks`.
+    pub fn is_all_marked(&self, marks: &[u64]) -> bool {
+        self.words
+            .iter()
+            .zip(self.window().step_by(64))
+            .all(|(word, row)| word & !word_at(marks, row) == 0)
+    }
+
     /// One bit for each granule of the row group, up to the window's end. It is set if all of the
     /// granule's rows are in this selection, and none of them is in `passing`. `rows` ends the last.
     pub fn granules_without(&self, passing: &Self, rows: usize) -> Vec<u64> {
@@ -304,6 +328,17 @@ mod tests {
         let mut selection = Selection::new(70..400, [0..0, 70..400]);
         selection.remove_granules(&[0b10010]);
         assert_eq!(selection.ranges(), [128..256, 320..400]);
+    }
+
+    #[test]
+    fn marks_are_in_the_row_groups_own_places() {
+        let (marked, mut marks) = (Selection::new(70..197, [70..71, 127..130, 196..197]), [0; 4]);
+        marked.mark_in(&mut marks);
+        assert_eq!(marks, [0, 1 << 6 | 1 << 63, 0b11, 1 << 4]);
+        let mut other = Selection::new(100..200, [126..131, 195..200]);
+        assert!(marked.is_all_marked(&marks) && !other.is_all_marked(&marks));
+        other.remove_marked(&marks);
+        assert_eq!(other.ranges(), [126..127, 130..131, 195..196, 197..200]);
     }
 
     #[test]

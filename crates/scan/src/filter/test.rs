@@ -24,6 +24,8 @@ const MAX_PARTS: usize = 16;
 const MAX_DEPTH: usize = 6;
 /// A shorter substring is found too often for a search to pay.
 const MIN_SUBSTRING: usize = 3;
+/// A shorter value lies within its view, where it is compared at once.
+const MIN_SEARCHED_VALUE: usize = 13;
 
 /// What a test needs to know about a slot.
 #[derive(Debug, Clone)]
@@ -159,8 +161,15 @@ impl Predicate for Condition {
     }
 }
 
-/// The longest literal text in the pattern of `column LIKE '%…'`.
+/// The longest literal text in the pattern of `column LIKE '%…'`, or the text of `column = '…'`.
 fn required_substring(expr: &Expr) -> Option<Vec<u8>> {
+    if let Some(equal) = expr
+        .downcast_ref::<BinaryExpr>()
+        .filter(|it| *it.op() == Operator::Eq && it.left().is::<Column>())
+    {
+        let text = equal.right().downcast_ref::<Literal>()?.value().try_as_str()??;
+        return (text.len() >= MIN_SEARCHED_VALUE).then(|| text.as_bytes().to_vec());
+    }
     let like = expr
         .downcast_ref::<LikeExpr>()
         .filter(|like| !like.negated() && !like.case_insensitive())?;

@@ -62,6 +62,11 @@ pub struct ScanSource {
 }
 
 impl ScanSource {
+    /// Whether its strings may share a view for each dictionary code.
+    pub(crate) fn may_give_codes(&self) -> bool {
+        self.settings.uses_decoder
+    }
+
     pub(super) fn new(narrowed: NarrowedSource, settings: Settings) -> Result<Self> {
         let projection = stock_projection(&narrowed)?.clone();
         let (owned, owned_conjuncts, hints, order, locator, execution) = Default::default();

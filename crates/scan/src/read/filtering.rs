@@ -43,14 +43,19 @@ impl Run {
     pub async fn filter(&mut self) -> Result<()> {
         let file = Arc::clone(&self.file);
         let (filter, metrics) = (&file.plan.filter, &file.metrics);
-        let stages = filter.stages(|slot| self.bytes_per_row(slot))?;
+        let mut stages = filter.stages(|slot| self.bytes_per_row(slot))?;
         if stages.is_empty() {
             metrics.decoded_together.add(self.groups.len());
             return Ok(());
         }
         metrics.filtered_first.add(self.groups.len());
         let before = self.selected_rows();
-        if let (conjunct, test) = &stages[0]
+        stages.retain(|(conjunct, _)| {
+            !self
+                .live()
+                .all(|it| file.is_known_to_pass(it.candidate.group, conjunct, &it.selection))
+        });
+        if let Some((conjunct, test)) = stages.first()
             && let Test::Leaf(condition) = test.as_ref()
         {
             self.prune_by_dictionary(conjunct, condition).await?;

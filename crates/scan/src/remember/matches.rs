@@ -1,7 +1,10 @@
-//! Keeps which stretches of 64 rows, or *granules*, have no match for a conjunct.
+//! Keeps which rows have passed and failed a conjunct, so that it need not run on them again.
 //!
-//! A granule is only noted if the conjunct itself was evaluated on all of its rows. Rows that a
-//! delete, a limit or another conjunct had dropped therefore never count as failing this one.
+//! Those two bitmaps do not fit the cache for a very large table. So it also keeps which stretches of
+//! 64 rows, or *granules*, have no match at all, which takes a hundredth of the room.
+//!
+//! Only rows on which the conjunct itself was evaluated are noted. Those that a delete, a limit or
+//! another conjunct had dropped therefore never count as failing this one.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,6 +22,7 @@ use datafusion_fastscan_common::adapter::is_conversion;
 use datafusion_fastscan_footer::internal::data::{DataCache, DataKey};
 use datafusion_fastscan_footer::internal::metadata::Layout;
 use datafusion_fastscan_parquet::decode::Selection;
+use parking_lot::Mutex;
 
 use crate::adapter::{Part, Slot};
 use crate::file::OpenFile;
@@ -119,6 +123,12 @@ pub(crate) fn conjunct_number(
     Some(number)
 }
 
+/// The rows of a row group that are known to pass a conjunct, and to fail it.
+struct Outcomes {
+    passing: Vec<u64>,
+    failing: Vec<u64>,
+}
+
 impl OpenFile {
     fn failing(&self, group: usize, conjunct: &Conjunct) -> Option<(&DataCache, DataKey)> {
         Some((self.footer.data_cache()?, DataKey::NoMatch(group, conjunct.number?)))
@@ -129,17 +139,38 @@ impl OpenFile {
         self.failing(0, conjunct).is_some()
     }
 
+    fn outcomes(&self, group: usize, conjunct: &Conjunct) -> Option<Arc<Mutex<Outcomes>>> {
+        self.footer
+            .data_cache()?
+            .get(Some(self.footer.id()), DataKey::Matches(group, conjunct.number?))
+    }
+
     /// Drops from `selection` the rows of `group` that failed one of the conjuncts before.
     pub fn skip_known_failures(&self, group: usize, selection: &mut Selection) {
-        for (cache, key) in
-            self.plan.filter.conjuncts().iter().filter_map(|it| self.failing(group, it))
-        {
-            if let Some(granules) = cache.get::<Vec<u64>>(Some(self.footer.id()), key) {
+        for conjunct in self.plan.filter.conjuncts() {
+            let Some((cache, key)) = self.failing(group, conjunct) else { continue };
+            let (granules, outcomes) = (
+                cache.get::<Vec<u64>>(Some(self.footer.id()), key),
+                self.outcomes(group, conjunct),
+            );
+            if granules.is_some() || outcomes.is_some() {
                 let before = selection.count();
-                selection.remove_granules(&granules);
+                granules.inspect(|granules| selection.remove_granules(granules));
+                outcomes.inspect(|known| selection.remove_marked(&known.lock().failing));
                 self.metrics.pruned_by_earlier_scans.add(before - selection.count());
             }
         }
+    }
+
+    /// Whether every row of `selection` in `group` has passed `conjunct` before.
+    pub fn is_known_to_pass(
+        &self,
+        group: usize,
+        conjunct: &Conjunct,
+        selection: &Selection,
+    ) -> bool {
+        self.outcomes(group, conjunct)
+            .is_some_and(|known| selection.is_all_marked(&known.lock().passing))
     }
 
     /// Notes that of the `tested` rows of `group`, only those in `passing` pass `conjunct`.
@@ -151,6 +182,31 @@ impl OpenFile {
         passing: &Selection,
     ) {
         let Some((cache, key)) = self.failing(group, conjunct) else { return };
+        if tested.span().is_empty() {
+            return;
+        }
+        // Where nothing passes, granules say as much.
+        if !passing.span().is_empty() || tested.count() < tested.window().len() {
+            let outcomes = self.outcomes(group, conjunct).unwrap_or_else(|| {
+                let words = self.group_rows(group).div_ceil(64);
+                let new = Arc::new(Mutex::new(Outcomes {
+                    passing: vec![0; words],
+                    failing: vec![0; words],
+                }));
+                let key = DataKey::Matches(group, conjunct.number.unwrap_or_default());
+                cache.put(
+                    Some(self.footer.id()),
+                    key,
+                    Arc::clone(&new),
+                    2 * words * size_of::<u64>(),
+                );
+                new
+            });
+            let (known, mut failing) = (&mut *outcomes.lock(), tested.clone());
+            failing.subtract(passing);
+            passing.mark_in(&mut known.passing);
+            failing.mark_in(&mut known.failing);
+        }
         let mut granules = tested.granules_without(passing, self.group_rows(group));
         if granules.iter().any(|word| *word != 0) {
             // What another partition adds meanwhile may be lost, and is then only found out again.

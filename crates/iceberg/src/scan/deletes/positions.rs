@@ -6,10 +6,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::{cast, partition};
 use datafusion::arrow::datatypes::{DataType, Int64Type, Schema};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::parquet::arrow::arrow_reader::RowSelector;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 
@@ -52,30 +52,57 @@ fn in_force<'a>(deletes: &'a [&ListedFile]) -> impl Iterator<Item = &'a ListedFi
     deletes.iter().copied().filter(move |file| vector_offset(file).is_some() == has_vector)
 }
 
-/// For each data file from which its delete files take any rows: the others, and how many are taken.
+/// The rows of a data file that are not deleted by position.
+pub(super) struct Remaining {
+    pub rows: Arc<ParquetRowSelection>,
+    pub deleted: usize,
+}
+
+/// What remains of each data file from which its delete files take any rows.
 pub(super) async fn selections(
     reader: &Reader,
     files: &[(&ListedFile, Vec<&ListedFile>)],
-) -> Result<Vec<Option<(ParquetRowSelection, usize)>>> {
-    let name = |file: &ListedFile| (file.at.location.clone(), vector_offset(file));
-    let distinct: HashMap<_, _> = files
-        .iter()
-        .flat_map(|(_, deletes)| in_force(deletes))
-        .map(|file| (name(file), file))
-        .collect();
-    let loads: Vec<_> = distinct
-        .into_iter()
-        .map(|(name, file)| async move { load(reader, file).await.map(|it| (name, it)) })
-        .collect();
-    let loaded: HashMap<_, _> =
-        stream::iter(loads).buffer_unordered(CONCURRENT_READS).boxed().try_collect().await?;
-    let selection = |(data, deletes): &(&ListedFile, Vec<&ListedFile>)| {
-        let of_data =
-            in_force(deletes).filter_map(|file| loaded[&name(file)].get(&data.at.location));
-        let deleted = of_data.fold(RoaringTreemap::new(), |all, more| all | more);
-        (!deleted.is_empty()).then(|| remaining(&deleted, data.metrics.rows))
+) -> Result<Vec<Option<Arc<Remaining>>>> {
+    // One file may serve many data files, and must be read once even if the cache cannot keep it.
+    let mut loads = HashMap::new();
+    let mut load_once = |file: &ListedFile| {
+        let start = || {
+            let (reader, file) = (reader.clone(), file.clone());
+            async move { load(&reader, &file).await.map_err(Arc::new) }.boxed().shared()
+        };
+        loads.entry((file.at.location.clone(), vector_offset(file))).or_insert_with(start).clone()
     };
-    Ok(files.iter().map(selection).collect())
+    let selections = files.iter().map(|(data, deletes)| {
+        let (names, loads): (Vec<_>, Vec<_>) = in_force(deletes)
+            .map(|file| ((&file.at, vector_offset(file)), load_once(file)))
+            .unzip();
+        let (location, rows) = (data.at.location.clone(), data.metrics.rows);
+        let combine = async move {
+            let loaded: Vec<_> = stream::iter(loads)
+                .buffered(CONCURRENT_READS)
+                .boxed()
+                .try_collect()
+                .await
+                .map_err(DataFusionError::Shared)?;
+            let deleted = loaded
+                .iter()
+                .filter_map(|positions| positions.get(&location))
+                .fold(RoaringTreemap::new(), |all, more| all | more);
+            let (rows, deleted) = remaining(&deleted, rows);
+            let bytes = rows.selection().iter().count() * size_of::<RowSelector>();
+            Ok((Remaining { rows: Arc::new(rows), deleted }, bytes))
+        };
+        async move {
+            if names.is_empty() {
+                return Ok(None);
+            }
+            let remaining = reader
+                .cached(&data.at, ("iceberg_remaining_rows", format!("{names:?}")), combine)
+                .await?;
+            Ok::<_, DataFusionError>((remaining.deleted > 0).then_some(remaining))
+        }
+    });
+    stream::iter(Vec::from_iter(selections)).buffered(CONCURRENT_READS).boxed().try_collect().await
 }
 
 fn remaining(deleted: &RoaringTreemap, rows: u64) -> (ParquetRowSelection, usize) {
