@@ -152,7 +152,9 @@ def main() -> None:
                 results["programs"][suite] = new_process.compare(args.release / "fastscan", data)
         else:
             with step(suite, results, args.out):
-                results["programs"][suite] = subprocess.check_output(programs(args.release, data.root)[suite], cwd=HERE, text=True)
+                results["programs"][suite] = subprocess.check_output(
+                    programs(args.release, data.root)[suite], cwd=HERE, text=True
+                )
     report.write(results, args.out)
     if results["failures"]:
         raise SystemExit("\n".join(["These failed, and have no figures:", *results["failures"]]))

@@ -10,7 +10,7 @@ mutants=(
   '(0..2).any(|sign| siblings.clone().all(|(_, passes)| passes[sign]))' 'false'
 
   pruning-shifts-pages crates/scan/src/prune/leaves.rs
-  'page.first_row_index <= start' 'page.first_row_index < start.max(1)'
+  'pages.holding(start as usize)' 'pages.holding(start.max(1) as usize - 1)'
 
   narrowing-forgets-the-filter crates/footer/src/narrowing.rs
   'tree.insert_expr(&expr)' 'if source.filter().as_ref() != Some(&expr) { tree.insert_expr(&expr) }'
