@@ -171,3 +171,19 @@ def test_lists_and_maps_read_only_what_is_named(catalog, sql, metric, open_icebe
     query = "SELECT sum(events[1]['status']) FROM t WHERE labels['a'] = '1'"
     assert sql(query) == [[2500]]
     assert [metric(query, name) for name in ("chunks_decoded_repeated", "chunks_left_to_parquet_crate")] == [3, 0]
+
+
+def test_views_and_prepared_statements_see_the_latest_commit(catalog, lake):
+    table = catalog().create_table("db.t", rows(1).schema)
+    table.append(rows(1, 2))
+    sql = lake()
+    assert sql("CREATE VIEW v AS SELECT * FROM lake.db.t") == sql("PREPARE p AS SELECT id FROM lake.db.t") == []
+    table.delete("id = 1")
+    assert sql("SELECT * FROM v") == sql("EXECUTE p") == [[2]]
+    table.update_schema().add_column("k", LongType()).commit()
+    table.append(pa.table({"id": [3], "k": [4]}))
+    assert sql("SELECT * FROM v ORDER BY id") == [[2], [3]]
+    table.update_schema().delete_column("id").commit()
+    assert "columns of db.t have changed" in sql("SELECT * FROM v")
+    catalog().drop_table("db.t")
+    assert "db.t has been dropped" in sql("EXECUTE p")

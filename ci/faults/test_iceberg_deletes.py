@@ -2,6 +2,7 @@
 
 import random
 import sqlite3
+from dataclasses import replace
 
 import pytest
 
@@ -187,3 +188,33 @@ def test_a_version_3_table_is_purged_with_its_vectors(catalog, purge, tmp_path):
         database.execute(f"INSERT INTO iceberg_tables ({columns}) VALUES ('local', 'db', 't', ?)", [str(metadata)])
     assert purge("db.t").returncode == 0
     assert [path for path in table.folder.rglob("*") if path.is_file()] == []
+
+
+def test_a_filter_does_not_fail_on_a_deleted_row(sql, open_iceberg, tmp_path):
+    table = Table(tmp_path / "t", [ID, KEY, PART])
+    table.commit(table.data([{"id": 1, "k": 0, "p": "oops"}, {"id": 2, "k": 5, "p": "7"}]))
+    open_iceberg(table.commit(table.equality_deletes([{"id": 1}], [ID], [1])))
+    for condition in ("CAST(p AS INT) > 0", "100 / k > 1"):
+        assert sql(f"SELECT id FROM t WHERE {condition}") == [[2]]
+    assert "DeletesFirstExec" not in str(sql("EXPLAIN SELECT id FROM t WHERE k > 1"))
+
+
+def test_a_delete_file_that_fails_its_checksum(sql, open_iceberg, tmp_path):
+    table, marked = Table(tmp_path / "t", [ID]), 0x0102030405060708
+    table.commit(table.data([{"id": marked}]))
+    options = {"compression": "none", "write_page_checksum": True, "write_statistics": False}
+    deletes = replace(table.file([{"id": marked}], [ID], (), **options), details={"content": 2, "equality_ids": [1]})
+    deletes.path.write_bytes(deletes.path.read_bytes().replace(marked.to_bytes(8, "little"), bytes(8)))
+    open_iceberg(table.commit(deletes))
+    assert deletes.path.name in (error := sql("SELECT id FROM t")) and "checksum" in error
+
+
+def test_the_default_of_a_date_that_became_a_timestamp(sql, open_iceberg, tmp_path):
+    table = Table(tmp_path / "t", [ID], 3)
+    table.commit(table.data([{"id": 1}]))
+    for kind, default in (("date", "2017-11-16"), ("timestamp", "2017-11-16T00:00:00")):
+        table.schemas.append([ID, column(2, "at", kind, **{"initial-default": default})])
+    path = table.commit()
+    for _ in range(8):
+        open_iceberg(path)
+        assert sql("SELECT at FROM t") == [["2017-11-16T00:00:00"]]

@@ -136,3 +136,12 @@ def test_copy_records_the_leaf_that_it_sorted_by(sql):
     assert sql(f"COPY ({rows}) TO 'out.parquet'") == [[10]]
     group = pq.read_metadata("out.parquet").row_group(0)
     assert [group.column(key.column_index).path_in_schema for key in group.sorting_columns] == ["k"]
+
+
+def test_list_items_are_tested_after_each_of_their_casts(sql, write):
+    write("t/a.parquet", {"ids": [[1], [3_000_000_000]], "texts": [["007"], []], "lists": [[[1, 2]], []]})
+    assert sql("CREATE EXTERNAL TABLE small (ids INT[]) STORED AS PARQUET LOCATION 't/'") == []
+    assert "3000000000" in sql("SELECT array_has(ids, 7) FROM small")
+    twice = "arrow_cast(arrow_cast(texts, 'List(Int64)'), 'List(Utf8)')"
+    assert sql(f"SELECT max(CAST({twice}[1] AS VARCHAR)) FROM 't/'") == [["7"]]
+    assert sql("SELECT sum(CASE WHEN array_length(lists) > 0 THEN array_length(lists, 2) END) FROM 't/'") == [[2]]

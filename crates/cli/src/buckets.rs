@@ -38,11 +38,16 @@ impl Buckets {
         Self { fetch_credentials, with_endpoint: HashMap::new(), connected: HashMap::new() }
     }
 
-    /// As [`Self::connect`] without options, unless the bucket already has a store.
-    pub async fn connect_if_new(&mut self, context: &SessionContext, location: &str) -> Result<()> {
+    /// As [`Self::connect`], unless the bucket already has a store.
+    pub async fn connect_if_new(
+        &mut self,
+        context: &SessionContext,
+        location: &str,
+        options: &Options,
+    ) -> Result<()> {
         let stores = &context.runtime_env().object_store_registry;
         if bucket_of(location).is_some_and(|bucket| stores.get_store(&bucket).is_err()) {
-            self.connect(context, location, &Options::new()).await?;
+            self.connect(context, location, options).await?;
         }
         Ok(())
     }

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use clap::Parser;
-use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Result, TableReference, plan_datafusion_err};
+use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_fastscan::FooterCache;
-use datafusion_fastscan_iceberg::{CatalogConnection, IcebergCatalog};
-use tokio::sync::Mutex;
+use datafusion_fastscan_iceberg::{CatalogConnection, IcebergCatalog, IcebergTable};
+use tokio::sync::{Mutex, RwLock};
 
 use crate::args::Args;
 use crate::buckets::Buckets;
@@ -24,6 +25,8 @@ pub struct Engine {
     buckets: Mutex<Buckets>,
     /// By name. The session hides their type behind its wrapper for `FROM 'path'`.
     catalogs: Mutex<HashMap<String, IcebergCatalog>>,
+    /// Held for writing while a table is replaced, since its name is free meanwhile.
+    names: RwLock<()>,
     fetch_credentials: bool,
 }
 
@@ -40,6 +43,7 @@ impl Engine {
             context,
             buckets: Mutex::new(Buckets::new(fetch_credentials)),
             catalogs: Mutex::default(),
+            names: RwLock::default(),
             fetch_credentials,
         }
     }
@@ -97,7 +101,8 @@ impl Engine {
         let tables = state.resolve_table_references(&statement)?;
         // The name of a table in `FROM 's3://…'` is its URL.
         for table in tables.iter().filter(|table| table.table().contains("://")) {
-            self.buckets.lock().await.connect_if_new(&self.context, table.table()).await?;
+            let mut buckets = self.buckets.lock().await;
+            buckets.connect_if_new(&self.context, table.table(), &HashMap::new()).await?;
         }
         if tables.iter().any(|table| table.schema() == Some("information_schema"))
             && lists_tables(&statement)
@@ -106,6 +111,7 @@ impl Engine {
                 catalog.refresh().await?;
             }
         }
+        let _names = self.names.read().await;
         state.statement_to_plan(statement).await
     }
 
@@ -130,6 +136,32 @@ impl Engine {
         let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) = &plan else {
             return context.execute_logical_plan(plan).await;
         };
+        let (_names, name) = (self.names.write().await, &create.name);
+        let replaced = match create.or_replace && context.table_exist(name.clone())? {
+            true => Some(context.table_provider(name.clone()).await?),
+            false => None,
+        };
+        let created = self.create(&plan, create).await;
+        match (&created, replaced) {
+            (Ok(_), _) => self.connect_iceberg_data(create).await?,
+            // DataFusion drops the old table before it knows that it can make the new one.
+            (Err(_), Some(replaced)) if !context.table_exist(name.clone())? => {
+                context.register_table(name.clone(), replaced)?;
+            }
+            (Err(_), _) => {}
+        }
+        created
+    }
+
+    /// Registers `table`, in the place of any other of that name.
+    pub async fn replace(&self, name: TableReference, table: Arc<dyn TableProvider>) -> Result<()> {
+        let _names = self.names.write().await;
+        self.context.deregister_table(name.clone())?;
+        self.context.register_table(name, table).map(drop)
+    }
+
+    async fn create(&self, plan: &LogicalPlan, create: &CreateExternalTable) -> Result<DataFrame> {
+        let Self { context, buckets, .. } = self;
         let error = match context.execute_logical_plan(plan.clone()).await {
             Ok(frame) => return Ok(frame),
             Err(error) => error,
@@ -142,7 +174,24 @@ impl Engine {
                 .correct_region(context, location, &create.options, &error)
                 .await;
         }
-        if tries_again { context.execute_logical_plan(plan).await } else { Err(error) }
+        if tries_again { context.execute_logical_plan(plan.clone()).await } else { Err(error) }
+    }
+
+    /// A table on S3 may keep its data in another bucket, which is reached with the same options.
+    async fn connect_iceberg_data(&self, create: &CreateExternalTable) -> Result<()> {
+        let provider = self.context.table_provider(create.name.clone()).await?;
+        let is_on_s3 = create.locations.iter().all(|location| location.starts_with("s3://"));
+        let Some(table) = provider.downcast_ref::<IcebergTable>().filter(|_| is_on_s3) else {
+            return Ok(());
+        };
+        let data = table.metadata().properties().get("write.data.path").map(String::as_str);
+        for place in data.into_iter().chain([table.metadata().location()]) {
+            if let Some(("s3" | "s3a" | "s3n", path)) = place.split_once("://") {
+                let (mut buckets, place) = (self.buckets.lock().await, format!("s3://{path}"));
+                buckets.connect_if_new(&self.context, &place, &create.options).await?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -44,6 +44,7 @@ pub struct FastscanOptions {
     /// It is for services whose users share caches. SQL cannot change it.
     pub lock_caches: bool,
     pub(crate) data_cache_set: SetOrder,
+    pub(crate) data_cache_dir_set: SetOrder,
     pub(crate) footer_cache_set: SetOrder,
     pub(crate) statistics_cache_set: SetOrder,
 }
@@ -104,6 +105,7 @@ impl Default for FastscanOptions {
             assume_no_nan: false,
             lock_caches: false,
             data_cache_set: SetOrder::default(),
+            data_cache_dir_set: SetOrder::default(),
             footer_cache_set: SetOrder::default(),
             statistics_cache_set: SetOrder::default(),
         }
@@ -115,6 +117,12 @@ impl FastscanOptions {
     pub fn of(config: &ConfigOptions) -> &Self {
         static DEFAULTS: LazyLock<FastscanOptions> = LazyLock::new(FastscanOptions::default);
         config.extensions.get().unwrap_or(&DEFAULTS)
+    }
+
+    /// Higher for a later `SET` of the data cache's folder or its size, and zero without one.
+    #[doc(hidden)]
+    pub fn data_cache_dir_order(&self) -> u64 {
+        self.data_cache_dir_set.0
     }
 }
 
@@ -178,8 +186,16 @@ impl ExtensionOptions for FastscanOptions {
                 return Err(invalid("the path of a local folder, without a scheme or ~"));
             }
             "index_dir" => self.index_dir = (!value.is_empty()).then(|| value.into()),
-            "data_cache_dir" => self.data_cache_dir = (!value.is_empty()).then(|| value.into()),
-            "data_cache_dir_size" => self.data_cache_dir_size = size()?,
+            "data_cache_dir" => {
+                self.data_cache_dir = (!value.is_empty()).then(|| value.into());
+                self.data_cache_dir_set = SetOrder::next();
+            }
+            "data_cache_dir_size" => {
+                self.data_cache_dir_size = size()?;
+                if self.data_cache_dir.is_some() {
+                    self.data_cache_dir_set = SetOrder::next();
+                }
+            }
             "index_size" => self.index_size = size()?,
             _ => {
                 let known: Vec<_> = self.entries().into_iter().map(|entry| entry.key).collect();

@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
-use self::disk::Disk;
+use self::disk::{Disk, Folder};
 use crate::identity::{FileId, HASHER};
 
 /// What the cache itself spends on an entry. The file's id is shared, but may outlive its listing.
@@ -86,7 +86,7 @@ pub struct DataCache {
     entries: Cache<Key, Entry, BySize, RandomState>,
     /// The last scan of each chunk, by a hash of the chunk's place.
     seen: Cache<u64, u64>,
-    disk: Mutex<Option<Arc<Disk>>>,
+    folder: Mutex<Folder>,
     budget: Budget,
     hits: AtomicU64,
     misses: AtomicU64,
@@ -110,11 +110,11 @@ impl DataCache {
             Ok(options) => Cache::with_options(options, BySize, hasher, lifecycle),
             Err(_) => Cache::with(1, capacity as u64, BySize, hasher, lifecycle),
         };
-        let (disk, hits, misses) = Default::default();
+        let (folder, hits, misses) = Default::default();
         Self {
             entries,
             seen: Cache::new(SEEN_CHUNKS),
-            disk,
+            folder,
             budget: Budget::new(CacheKind::Data, capacity),
             hits,
             misses,
@@ -132,15 +132,7 @@ impl DataCache {
 
     pub(crate) fn follow(&self, options: &FastscanOptions) {
         self.budget.follow(options, |bytes| self.entries.set_capacity(bytes as u64));
-        let mut disk = self.disk.lock();
-        match &options.data_cache_dir {
-            Some(folder) if disk.as_ref().is_some_and(|disk| disk.is_in(folder)) => {}
-            folder => {
-                *disk = folder
-                    .as_ref()
-                    .map(|folder| Disk::in_folder(folder, options.data_cache_dir_size))
-            }
-        }
+        self.folder.lock().follow(options);
     }
 
     pub(crate) fn fit(&self, pool: &dyn MemoryPool) {
@@ -212,6 +204,6 @@ impl DataCache {
     }
 
     pub(crate) fn disk(&self) -> Option<Arc<Disk>> {
-        self.disk.lock().clone()
+        self.folder.lock().disk.clone()
     }
 }

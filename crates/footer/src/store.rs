@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::parquet::errors::ParquetError;
 use datafusion_fastscan_common::adapter::UnreadableColumn;
 use datafusion_fastscan_common::tasks::Allowance;
-use datafusion_fastscan_common::upstream::debug_text::local_store_root;
+use datafusion_fastscan_common::upstream::debug_text::{local_store_root, store_endpoint};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ const REMOTE_TAIL: u64 = 512 << 10;
 pub struct FileStore {
     store: Arc<dyn ObjectStore>,
     name: Arc<str>,
+    lasting_name: OnceLock<String>,
     local_root: Option<PathBuf>,
     /// How many bytes from a file's end are likely to hold its footer.
     tail_guess: AtomicU64,
@@ -52,7 +53,13 @@ impl FileStore {
         };
         let tail_guess =
             AtomicU64::new(if local_root.is_some() { LOCAL_TAIL } else { REMOTE_TAIL });
-        Arc::new(Self { store, name: name.into(), local_root, tail_guess })
+        Arc::new(Self {
+            store,
+            name: name.into(),
+            lasting_name: OnceLock::new(),
+            local_root,
+            tail_guess,
+        })
     }
 
     /// The store itself.
@@ -63,6 +70,12 @@ impl FileStore {
     /// The store's name in cache keys.
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    /// Its name in the cache's folder, which means the same in every process.
+    pub(crate) fn lasting_name(&self) -> &str {
+        let endpoint = || store_endpoint(&self.store).unwrap_or_default();
+        self.lasting_name.get_or_init(|| format!("{} {}", self.store, endpoint()))
     }
 
     /// Whether the files are local, so that a request is cheap.

@@ -196,6 +196,7 @@ pub(crate) struct Totals {
     pub data_files: u64,
     pub rows: Option<u64>,
     pub delete_files: u64,
+    pub deletes: u64,
 }
 
 /// A manifest list cut at the end of a block still decodes, and nothing records its length. The
@@ -220,6 +221,11 @@ pub(crate) fn check_totals(manifests: &[ManifestFile], totals: Totals) -> Decode
     }
     if totals.delete_files > 0 && !manifests.iter().any(|manifest| manifest.lists_deletes) {
         return malformed("it is cut short: it has none of its snapshot's delete files");
+    }
+    if listed(true, |manifest| manifest.files).is_some_and(|files| files < totals.delete_files)
+        && listed(true, |manifest| manifest.rows).is_some_and(|rows| rows < totals.deletes)
+    {
+        return malformed("it is cut short: it lacks some of its snapshot's delete files");
     }
     Ok(())
 }
@@ -286,7 +292,7 @@ mod tests {
                 files,
                 rows: Some(10),
             };
-            check_totals(&[manifest], Totals { data_files, rows, delete_files }).is_ok()
+            check_totals(&[manifest], Totals { data_files, rows, delete_files, deletes: 0 }).is_ok()
         };
         assert!(check(Some(1), 1, Some(10), 0));
         assert!(check(Some(1), 2, Some(10), 0));
@@ -294,5 +300,21 @@ mod tests {
         assert!(!check(Some(1), 2, Some(20), 0));
         assert!(!check(Some(1), 2, None, 0));
         assert!(!check(Some(1), 1, Some(10), 1));
+    }
+
+    #[test]
+    fn a_list_can_be_short_among_its_delete_manifests() {
+        let manifests = [ManifestFile {
+            path: "/m.avro".into(),
+            length: 1,
+            partition_spec_id: 0,
+            lists_deletes: true,
+            files: Some(1),
+            rows: Some(10),
+        }];
+        let check = |(delete_files, deletes)| {
+            check_totals(&manifests, Totals { delete_files, deletes, ..Totals::default() }).is_ok()
+        };
+        assert_eq!([(1, 10), (2, 10), (1, 20), (2, 20)].map(check), [true, true, true, false]);
     }
 }

@@ -40,5 +40,9 @@ pub(crate) fn totals(snapshot: &Snapshot) -> Totals {
         data_files: count("total-data-files").unwrap_or(0),
         rows: count("total-records"),
         delete_files: count("total-delete-files").unwrap_or(0),
+        deletes: ["total-position-deletes", "total-equality-deletes"]
+            .into_iter()
+            .filter_map(count)
+            .fold(0, u64::saturating_add),
     }
 }

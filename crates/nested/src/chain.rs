@@ -10,6 +10,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::expressions::{Column, Literal, lit};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion_fastscan_common::adapter::{Retyping, Step, Stepped};
+use datafusion_fastscan_common::casts::always_fits;
 use datafusion_fastscan_common::leaves::{leaf_count, leaf_position, map_halves};
 use datafusion_fastscan_common::{AccessTree, ColumnPath};
 use datafusion_fastscan_scan::adapter::Slots;
@@ -144,6 +145,13 @@ impl Chain {
     /// The file's field that the steps reach.
     pub fn stored(&self) -> &FieldRef {
         self.links.last().map_or(&self.container, |link| &link.field)
+    }
+
+    /// Whether each conversion of the stored leaf keeps every value as it is.
+    pub fn keeps_values(&self) -> bool {
+        let targets = self.retypings.iter().map(Retyping::target);
+        let sources = std::iter::once(self.stored().data_type()).chain(targets.clone());
+        sources.zip(targets).all(|(from, to)| always_fits(from, to))
     }
 
     /// Whether the steps lead only through structs.

@@ -12,7 +12,6 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::adapter::{Retyping, Step};
-use datafusion_fastscan_common::casts::is_widening;
 use datafusion_fastscan_common::leaves::{item_of, leaf_types, map_halves};
 use datafusion_fastscan_scan::adapter::{Part, ReadsItems, Slots};
 
@@ -74,7 +73,8 @@ impl<'a> Use<'a> {
             (_, Some(cast), _)
                 if (stored, &chain.data_type, cast.cast_type())
                     == (&DataType::Utf8, &DataType::Utf8, &DataType::Utf8View)
-                    && chain.item_leaf().is_some() =>
+                    && chain.item_leaf().is_some()
+                    && chain.keeps_values() =>
             {
                 Kind::View
             }
@@ -251,9 +251,8 @@ fn any_item(
     reads_items: ReadsItems<'_>,
 ) -> Result<Option<Expr>> {
     let (stored, path) = (Arc::clone(item.stored()), item.path.clone());
-    let (from, to) = (stored.data_type(), &item.data_type);
     let Some((Step::Item(_), leaf)) = item.item_leaf() else { return Ok(None) };
-    if !reads_items(leaf, from) || !(from == to || is_widening(from, to)) {
+    if !reads_items(leaf, stored.data_type()) || !item.keeps_values() {
         return Ok(None);
     }
     let converted = item.convert(Arc::new(Column::new("item", 0)));

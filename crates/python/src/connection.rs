@@ -77,9 +77,12 @@ impl Connection {
                 engine.execute(engine.plan(statement).await?).await?.collect().await?;
             }
             let plan = bind(engine.plan(last).await?, values)?;
-            let writes = matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
             let frame = engine.execute(plan).await?;
-            if writes { Query::collected(frame).await } else { Ok(Query::planned(frame)) }
+            if writes(frame.logical_plan()) {
+                Query::collected(frame).await
+            } else {
+                Ok(Query::planned(frame))
+            }
         })
     }
 
@@ -119,10 +122,7 @@ impl Connection {
             MemTable::try_new(schema, vec![batches]).map_err(exception)?,
             TableReference::bare(name),
         );
-        self.run(py, |engine| async move {
-            engine.context().deregister_table(name.clone())?;
-            engine.context().register_table(name, Arc::new(table)).map(drop)
-        })
+        self.run(py, |engine| async move { engine.replace(name, Arc::new(table)).await })
     }
 
     fn register_catalog(
@@ -164,6 +164,13 @@ impl Connection {
             engine.flush().await;
             Ok(())
         })
+    }
+}
+
+fn writes(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Analyze(analyze) => writes(&analyze.input),
+        _ => matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_)),
     }
 }
 

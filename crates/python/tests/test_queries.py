@@ -155,3 +155,18 @@ def test_the_readmes_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], {})
     assert "| 42 " in capsys.readouterr().out
+
+
+def test_a_write_runs_once_however_it_is_started(db):
+    db.sql("CREATE TABLE w (x INT); PREPARE p(INT) AS INSERT INTO w VALUES ($1)")
+    results = [db.sql("EXECUTE p(1)"), db.sql("EXPLAIN ANALYZE INSERT INTO w VALUES (2)")]
+    for _ in range(2):
+        assert db.sql("SELECT sum(x) FROM w").fetchall() == [(3,)]
+        assert all(result.fetchall() for result in results)
+
+
+def test_a_table_outlives_a_failure_to_replace_it(db, tmp_path):
+    (tmp_path / "bad.parquet").write_text("not Parquet at all")
+    with pytest.raises(fastscan.Error, match="bad.parquet"):
+        db.register_parquet("t", tmp_path / "bad.parquet")
+    assert db.sql("SELECT count(*) FROM t").fetchall() == [(400,)]

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use datafusion::common::Result;
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion_fastscan_common::RowFilterMode;
@@ -225,13 +226,17 @@ impl Filter {
 }
 
 /// Joins the conjuncts that read the same one slot, as those of `BETWEEN` do, so that one pass over
-/// its rows serves them all.
+/// its rows serves them all. The ends of a range stay apart from the rest, whose matches can then
+/// be remembered while the range moves.
 fn joined_by_slot(conjuncts: impl Iterator<Item = Conjunct>) -> Vec<Conjunct> {
     let can_join = |it: &Conjunct| it.slots.len() == 1 && !it.is_volatile && !it.is_dynamic();
     let mut joined: Vec<Conjunct> = Vec::new();
     for next in conjuncts {
-        let is_alike =
-            |it: &&mut Conjunct| it.slots == next.slots && it.is_required == next.is_required;
+        let is_alike = |it: &&mut Conjunct| {
+            it.slots == next.slots
+                && it.is_required == next.is_required
+                && is_range(&it.expr) == is_range(&next.expr)
+        };
         match joined.iter_mut().filter(is_alike).find(|it| can_join(it) && can_join(&next)) {
             Some(first) => first.expr = conjunction([Arc::clone(&first.expr), next.expr]),
             None => joined.push(next),
@@ -240,11 +245,16 @@ fn joined_by_slot(conjuncts: impl Iterator<Item = Conjunct>) -> Vec<Conjunct> {
     joined
 }
 
+fn is_range(expr: &Expr) -> bool {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    let first = split_conjunction(expr)[0].downcast_ref::<BinaryExpr>();
+    first.is_some_and(|it| matches!(it.op(), Gt | GtEq | Lt | LtEq))
+}
+
 #[cfg(test)]
 mod tests {
     use datafusion::arrow::datatypes::{DataType, Field};
-    use datafusion::logical_expr::Operator;
-    use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
+    use datafusion::physical_expr::expressions::{Column, lit};
 
     use super::*;
 

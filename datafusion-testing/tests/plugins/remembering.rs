@@ -36,6 +36,9 @@ async fn a_repeated_conjunct_skips_what_failed_it_even_in_another_window() {
     let moved = run(&context, "SELECT f FROM t WHERE id < 2048 AND x % 4096 = 1237").await;
     assert_eq!((moved.metric("rows_pruned_earlier_scans"), moved.rows), (2047, vec!["1.0".into()]));
 
+    let later = run(&context, "SELECT id FROM t WHERE x > 1000 AND x % 4096 = 1237").await;
+    assert!(later.metric("rows_pruned_earlier_scans") >= 4095 && later.rows == ["1"]);
+
     let again = run(&context, "SELECT id FROM t WHERE x % 4096 = 1237").await;
     assert_eq!(
         (again.metric("rows_tested_by_code") + again.metric("rows_tested_by_value"), again.rows),

@@ -211,3 +211,16 @@ async fn survivors_do_not_pin_their_pages_and_buffers_count_against_the_pool() {
     drop(batches);
     assert!(held > pool.reserved() + (1 << 20));
 }
+
+/// The keys alone are too few bytes to share the row group between partitions, and all columns are not.
+#[tokio::test]
+async fn top_k_keeps_its_winners_in_a_file_that_partitions_share() {
+    let table = Table::new(60_000, layout(60_000, 1000).set_dictionary_enabled(false)).await;
+    run(&table.context, "SET datafusion.optimizer.repartition_file_min_size = 1").await;
+    for partitions in [2, 3] {
+        run(&table.context, &format!("SET datafusion.execution.target_partitions = {partitions}"))
+            .await;
+        let query = table.check("SELECT * FROM t ORDER BY scattered LIMIT 10").await;
+        assert_eq!(query.metric("top_k_rows_located"), 10);
+    }
+}

@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use datafusion::parquet::basic::Compression::UNCOMPRESSED;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan::{FastscanExt, FooterCache, FooterExt};
 
@@ -76,9 +77,13 @@ async fn a_damaged_or_unusable_folder_costs_only_requests() {
     ];
     for damage in damages {
         in_new_process(&bucket, &folder, &query(1)).await;
-        let mut bytes = fs::read(&blocks).unwrap();
-        damage(&mut bytes);
-        fs::write(&blocks, bytes).unwrap();
+        for file in fs::read_dir(&blocks).unwrap().map(|entry| entry.unwrap().path()) {
+            let mut bytes = fs::read(&file).unwrap();
+            if !file.ends_with("size") {
+                damage(&mut bytes);
+            }
+            fs::write(&file, bytes).unwrap();
+        }
         bucket.take_gets();
         assert_eq!(in_new_process(&bucket, &folder, &query(2)).await, ["4608"]);
         assert_ne!(bucket.take_gets(), []);
@@ -87,6 +92,37 @@ async fn a_damaged_or_unusable_folder_costs_only_requests() {
     let blocked = Folder::new();
     blocked.put("cache", "a file");
     assert_eq!(in_new_process(&bucket, &blocked, &query(2)).await, ["4608"]);
+}
+
+#[tokio::test]
+async fn a_large_read_goes_to_disk_in_pieces() {
+    let (bucket, folder) = (Arc::new(Bucket::default()), Folder::new());
+    let rows = 1_200_000;
+    let plain = layout(rows as usize, 100_000).set_dictionary_enabled(false);
+    bucket.store(0, encode(&wide(2, 0..rows), plain.set_compression(UNCOMPRESSED))).await;
+    let sql = "SELECT sum(c0), sum(c1 - c0) FROM t";
+    let expected = run(&bucket.open(&[NO_DATA_CACHE]).await, sql).await.rows;
+    bucket.take_gets();
+    assert_eq!(in_new_process(&bucket, &folder, sql).await, expected);
+    let sizes: Vec<_> = bucket.take_gets().into_iter().map(|(_, it)| it.end - it.start).collect();
+    assert!(sizes.iter().sum::<u64>() > 16 << 20 && sizes.iter().all(|size| *size < 5 << 20));
+}
+
+#[tokio::test]
+async fn a_session_without_a_folder_leaves_the_shared_one_alone() {
+    let (cache, folder) = (Arc::new(FooterCache::default()), Folder::new());
+    let [own, other] = [(); 2].map(|()| {
+        session(|builder| builder.with_fastscan_footer_cache(Arc::clone(&cache)).with_fastscan())
+    });
+    run(&own, &format!("SET fastscan.data_cache_dir = '{}'", folder.url())).await;
+    let capacity = "SELECT capacity FROM fastscan_cache_stats() WHERE cache = 'disk'";
+    for size in ["50000000", "60000000"] {
+        run(&own, &format!("SET fastscan.data_cache_dir_size = {size}")).await;
+        for context in [&own, &other] {
+            run(context, "SELECT 1").await;
+        }
+        assert_eq!(run(&other, capacity).await.rows, [size]);
+    }
 }
 
 #[tokio::test]

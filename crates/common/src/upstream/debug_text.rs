@@ -70,6 +70,17 @@ pub fn local_store_root(store: &(impl fmt::Debug + fmt::Display)) -> Option<Stri
     is_local.then_some(rest.strip_suffix(')')?.strip_prefix("file://")?.to_owned())
 }
 
+/// The server of one of object_store's clients, or of a wrapper around one. They display alike
+/// whatever their server is.
+pub fn store_endpoint(store: &dyn fmt::Debug) -> Option<String> {
+    let printed = debug_prefix(store, 8 * STORE_FINGERPRINT);
+    // S3, Google, and the parsed URL of HTTP and Azure.
+    let fields = [("bucket_endpoint: ", ", "), ("base_url: ", ", "), (" host: Some(", ", query")];
+    fields
+        .iter()
+        .find_map(|(start, end)| Some(printed.split_once(start)?.1.split_once(end)?.0.into()))
+}
+
 /// Whether `sink` writes Arrow files.
 pub fn is_arrow_sink(sink: &dyn DataSink) -> bool {
     starts_with(&sink, "ArrowFileSink")
@@ -129,6 +140,8 @@ mod tests {
     };
     use datafusion::datasource::provider::DefaultTableFactory;
     use datafusion::execution::runtime_env::RuntimeEnv;
+    use object_store::aws::AmazonS3Builder;
+    use object_store::http::HttpBuilder;
     use object_store::local::LocalFileSystem;
     use object_store::memory::InMemory;
 
@@ -162,6 +175,16 @@ mod tests {
     fn the_local_store_shows_its_root() {
         assert_eq!(local_store_root(&LocalFileSystem::new()).as_deref(), Some("/"));
         assert_eq!(local_store_root(&InMemory::new()), None);
+    }
+
+    #[test]
+    fn remote_stores_show_their_endpoint() {
+        let url = "https://127.0.0.1:9";
+        let s3 = AmazonS3Builder::new().with_endpoint(url).with_region("r").with_bucket_name("b");
+        let s3 = s3.with_access_key_id("id").with_secret_access_key("key").build().unwrap();
+        assert_eq!(store_endpoint(&s3).unwrap(), format!("\"{url}/b\""));
+        let http = store_endpoint(&HttpBuilder::new().with_url(url).build().unwrap()).unwrap();
+        assert_eq!(http, "Ipv4(127.0.0.1)), port: Some(9), path: \"/\"");
     }
 
     #[test]

@@ -22,6 +22,8 @@ use crate::store::FileStore;
 /// Rounding a request out to this size costs far less than its round trip.
 const BLOCK: u64 = 64 << 10;
 const PARALLEL_DISK_READS: usize = 8;
+const PIECE: u64 = 4 << 20;
+const PARALLEL_PIECES: usize = 4;
 /// The name on disk of a file's footer, beside the numbers of its blocks.
 const FOOTER: u64 = u64::MAX;
 
@@ -47,6 +49,35 @@ impl DataCache {
         {
             return store.read(file, ranges).await;
         }
+        let stretches = merge(ranges.iter().cloned(), |last, next| next.start - last.end < BLOCK);
+        let size: u64 = stretches.iter().map(|it| it.end - it.start).sum();
+        if self.disk().is_none() || size <= PIECE * PARALLEL_PIECES as u64 {
+            return self.read_blocks(store, file, ranges).await;
+        }
+        // All of it goes to disk, a few pieces at a time, so that it is not held twice.
+        let mut parts = Vec::new();
+        for &Range { start, end } in &stretches {
+            let pieces = (start..end).step_by(PIECE as usize).map(|at| async move {
+                self.read_blocks(store, file, std::slice::from_ref(&(at..end.min(at + PIECE))))
+                    .await
+            });
+            let mut pieces = stream::iter(Vec::from_iter(pieces)).buffered(PARALLEL_PIECES);
+            let mut whole = Vec::with_capacity((end - start) as usize);
+            while let Some(piece) = pieces.next().await {
+                piece?.iter().for_each(|bytes| whole.extend_from_slice(bytes));
+            }
+            parts.push(whole.into());
+        }
+        let all = SparseBytes::new(&stretches, parts);
+        Ok(ranges.iter().map(|range| all.get(range).unwrap_or_default()).collect())
+    }
+
+    async fn read_blocks(
+        self: &Arc<Self>,
+        store: &Arc<FileStore>,
+        file: &Arc<FileId>,
+        ranges: &[Range<u64>],
+    ) -> Result<Vec<Bytes>> {
         let wanted: BTreeSet<_> = ranges.iter().flat_map(numbers).collect();
         let known = |number: &u64| {
             Some((*number, Bytes::clone(&*self.get(Some(file), DataKey::Block(*number))?)))
@@ -193,12 +224,11 @@ impl DataCache {
     }
 }
 
-/// It must mean the same in every process, and so cannot use the store's name in memory.
 fn name_on_disk(store: &FileStore, file: &FileId, number: u64) -> String {
     let object_store::ObjectMeta { location, last_modified, size, e_tag, version } = file.meta();
     let time = (last_modified.timestamp(), last_modified.timestamp_subsec_nanos());
     format!(
         "{:?}",
-        (store.inner().to_string(), location.as_ref(), size, time, e_tag, version, BLOCK, number)
+        (store.lasting_name(), location.as_ref(), size, time, e_tag, version, BLOCK, number)
     )
 }

@@ -11,17 +11,20 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::budget::CacheReport;
 use foyer::{
-    BlockEngineConfig, DeviceBuilder, FileDeviceBuilder, HybridCache, HybridCachePolicy,
-    RecoverMode, Spawner,
+    BlockEngineConfig, DeviceBuilder, FsDeviceBuilder, HybridCache, HybridCachePolicy, RecoverMode,
+    Spawner,
 };
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-/// Space is reclaimed in units of this size, and no entry can be larger.
-const UNIT: usize = 4 << 20;
-const MIN_UNITS: usize = 8;
+/// Space is reclaimed a file at a time, no entry can be larger than one, and all of them are open.
+/// foyer's device for a single file is no choice, since it prints to standard output.
+const MIN_FILE_SIZE: usize = 4 << 20;
+const MIN_FILES: usize = 8;
+const MAX_FILES: usize = 64;
 /// foyer drops what does not fit its buffer, so writers wait once this much is on its way.
 const MAX_UNWRITTEN: usize = 4 << 20;
 const BUFFER: usize = 16 << 20;
@@ -47,9 +50,35 @@ struct Opened {
     _lock: File,
 }
 
+/// The folder of a data cache, which follows the latest `SET` among the sessions that share it.
+#[derive(Default)]
+pub(crate) struct Folder {
+    order: u64,
+    pub disk: Option<Arc<Disk>>,
+}
+
+impl Folder {
+    pub fn follow(&mut self, options: &FastscanOptions) {
+        let (order, size) = (options.data_cache_dir_order(), options.data_cache_dir_size);
+        match &options.data_cache_dir {
+            _ if order < self.order => {}
+            // A session that never had a folder does not take it from the others.
+            None if order == 0 => {}
+            Some(folder)
+                if order == self.order && self.disk.as_ref().is_some_and(|it| it.is_in(folder)) => {
+            }
+            folder => {
+                self.order = order;
+                self.disk.take_if(|it| (Some(&it.folder), it.capacity) != (folder.as_ref(), size));
+                self.disk = folder.as_ref().map(|folder| Disk::in_folder(folder, size));
+            }
+        }
+    }
+}
+
 impl Disk {
     /// The cache in `folder`, which all sessions of this process share. It is opened on first use.
-    pub fn in_folder(folder: &Path, capacity: usize) -> Arc<Self> {
+    fn in_folder(folder: &Path, capacity: usize) -> Arc<Self> {
         static OPEN: Mutex<Vec<Weak<Disk>>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock();
         open.retain(|disk| disk.strong_count() > 0);
@@ -69,7 +98,7 @@ impl Disk {
         })
     }
 
-    pub fn is_in(&self, folder: &Path) -> bool {
+    fn is_in(&self, folder: &Path) -> bool {
         self.folder == folder
     }
 
@@ -140,21 +169,28 @@ impl Disk {
     }
 
     async fn open(&self) -> Result<Opened, Failure> {
-        if self.capacity < MIN_UNITS * UNIT {
+        if self.capacity < MIN_FILES * MIN_FILE_SIZE {
             return Err(format!(
                 "fastscan.data_cache_dir_size is below {}M",
-                (MIN_UNITS * UNIT) >> 20
+                (MIN_FILES * MIN_FILE_SIZE) >> 20
             )
             .into());
         }
         fs::create_dir_all(&self.folder)?;
-        let (path, mut options) = (self.folder.join("blocks.fastscan"), File::options());
+        let lock =
+            File::options().create(true).append(true).open(self.folder.join("blocks.lock"))?;
+        lock.try_lock().map_err(|cause| format!("another process may be using it: {cause}"))?;
+        let (path, size) = (self.folder.join("blocks.fastscan"), self.capacity.to_string());
+        // Files of another size can be neither read nor counted.
+        if path.exists() && fs::read_to_string(path.join("size")).ok().as_ref() != Some(&size) {
+            fs::remove_dir_all(&path)?;
+        }
+        let mut private = fs::DirBuilder::new();
         // It holds the data of buckets that other users of this machine may have no keys for.
         #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        options.create(true).append(true).open(&path)?;
-        let lock = options.open(self.folder.join("blocks.lock"))?;
-        lock.try_lock().map_err(|cause| format!("another process may be using it: {cause}"))?;
+        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+        private.recursive(true).create(&path)?;
+        fs::write(path.join("size"), size)?;
 
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
@@ -164,9 +200,11 @@ impl Disk {
         let (spawner, capacity) = (Spawner::from(runtime), self.capacity);
         let own = spawner.clone();
         let build = async move {
-            let device = FileDeviceBuilder::new(path).with_capacity(capacity).build()?;
-            let engine =
-                BlockEngineConfig::new(device).with_block_size(UNIT).with_buffer_pool_size(BUFFER);
+            let device = FsDeviceBuilder::new(path).with_capacity(capacity).build()?;
+            let file_size = (capacity / MAX_FILES).next_multiple_of(MIN_FILE_SIZE);
+            let engine = BlockEngineConfig::new(device)
+                .with_block_size(file_size)
+                .with_buffer_pool_size(BUFFER);
             // The blocks in memory are the data cache's own, so foyer keeps next to none.
             let memory = HybridCache::builder()
                 .with_policy(HybridCachePolicy::WriteOnInsertion)

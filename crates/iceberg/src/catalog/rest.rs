@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use iceberg::io::{FileIOBuilder, StorageFactory};
@@ -27,6 +28,9 @@ use crate::stores::Stores;
 /// All but RFC 3986's unreserved characters. Java servers read a bare `+` as a space.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
+/// How long the catalog may stay silent.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 pub(super) struct Rest {
     inner: RestCatalog,
     client: Client,
@@ -43,7 +47,8 @@ impl Rest {
         stores: &Stores,
     ) -> Result<Self> {
         properties.insert("uri".into(), uri.trim_end_matches('/').into());
-        let (client, recorder) = (Client::builder().build()?, SessionRecorder::new(&properties)?);
+        let client = Client::builder().connect_timeout(PATIENCE).read_timeout(PATIENCE);
+        let (client, recorder) = (client.build()?, SessionRecorder::new(&properties)?);
         let (session, storage) = (Arc::clone(&recorder.session), stores.storage_factory());
         let inner = RestCatalogBuilder::default()
             .with_client(client.clone())
@@ -73,7 +78,10 @@ impl Rest {
         };
         let mut vend = HeaderMap::new();
         vend.insert("x-iceberg-access-delegation", HeaderValue::from_static("vended-credentials"));
-        let mut response = get(vend).await?;
+        let mut response = get(vend.clone()).await?;
+        if matches!(response.status().as_u16(), 401 | 419) && session.renew_token().await? {
+            response = get(vend).await?;
+        }
         // A catalog that cannot vend credentials, or not to this user, may still show the table.
         if matches!(response.status().as_u16(), 400 | 403 | 422) {
             response = get(HeaderMap::new()).await?;
@@ -121,7 +129,13 @@ impl Catalog for Rest {
 
     // The client escapes a parent, which goes in the query.
     async fn list_namespaces(&self, of: Option<&NamespaceIdent>) -> Result<Vec<NamespaceIdent>> {
-        self.inner.list_namespaces(of).await
+        match (self.inner.list_namespaces(of).await, self.session.get()) {
+            // A listing starts here, and the client does not say why it was refused.
+            (Err(_), Some(session)) if of.is_none() && session.renew_token().await? => {
+                self.inner.list_namespaces(of).await
+            }
+            (listed, _) => listed,
+        }
     }
 
     async fn get_namespace(&self, name: &NamespaceIdent) -> Result<Namespace> {

@@ -11,6 +11,7 @@ use iceberg::{Error, ErrorKind, Result};
 use iceberg_catalog_rest::{
     AuthManager, AuthSession, HttpClient, HttpRequest, NoopAuthManager, OAuth2Manager,
 };
+use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response};
 
@@ -21,10 +22,35 @@ const TOKEN_URI: &str = "oauth2-server-uri";
 pub(super) struct Session {
     /// The server's defaults, then the user's properties, then the server's overrides.
     pub properties: Properties,
-    auth: Arc<dyn AuthSession>,
+    auth: Arc<Replaceable>,
+    /// For asking for another token, if this session has one.
+    oauth_client: Option<HttpClient>,
+}
+
+/// The client keeps its first token for ever, so it is given a session that we can replace.
+#[derive(Debug)]
+struct Replaceable(Mutex<Arc<dyn AuthSession>>);
+
+#[async_trait]
+impl AuthSession for Replaceable {
+    async fn authenticate(&self, request: &mut HttpRequest) -> Result<()> {
+        let current = Arc::clone(&self.0.lock());
+        current.authenticate(request).await
+    }
 }
 
 impl Session {
+    /// Has the next request fetch a new token. Returns whether there is a credential to do so with.
+    pub async fn renew_token(&self) -> Result<bool> {
+        let mut properties = with_token_uri(&self.properties);
+        properties.remove("token");
+        let client = self.oauth_client.as_ref().filter(|_| properties.contains_key("credential"));
+        let Some(client) = client else { return Ok(false) };
+        let renewed = OAuth2Manager::new("").catalog_session(client, &properties).await?;
+        *self.auth.0.lock() = renewed;
+        Ok(true)
+    }
+
     /// Requests `path` below the catalog's prefix. The `header.` properties override `headers`.
     pub async fn get(&self, client: &Client, path: &str, headers: HeaderMap) -> Result<Response> {
         let property = |key: &str| self.properties.get(key).map(String::as_str);
@@ -47,6 +73,7 @@ impl Session {
 
 pub(super) struct SessionRecorder {
     inner: Box<dyn AuthManager>,
+    is_oauth: bool,
     /// Set when the client makes its first request.
     pub session: Arc<OnceLock<Session>>,
 }
@@ -56,16 +83,18 @@ impl SessionRecorder {
         let has_oauth =
             ["token", "credential", TOKEN_URI].iter().any(|k| properties.contains_key(*k));
         let kind = properties.get("rest.auth.type").map(|kind| kind.to_ascii_lowercase());
-        let inner: Box<dyn AuthManager> = match (kind.as_deref(), has_oauth) {
-            // Each session is given its token endpoint.
-            (Some("oauth2"), _) | (None, true) => Box::new(OAuth2Manager::new("")),
-            (Some("none") | None, _) => Box::new(NoopAuthManager),
+        let is_oauth = match (kind.as_deref(), has_oauth) {
+            (Some("oauth2"), _) | (None, true) => true,
+            (Some("none") | None, _) => false,
             (Some(other), _) => {
                 let reason = format!("rest.auth.type is {other:?}, neither none nor oauth2");
                 return Err(Error::new(ErrorKind::FeatureUnsupported, reason));
             }
         };
-        Ok(Self { inner, session: Arc::default() })
+        // Each session is given its token endpoint.
+        let inner: Box<dyn AuthManager> =
+            if is_oauth { Box::new(OAuth2Manager::new("")) } else { Box::new(NoopAuthManager) };
+        Ok(Self { inner, is_oauth, session: Arc::default() })
     }
 }
 
@@ -85,9 +114,12 @@ impl AuthManager for SessionRecorder {
         properties: &Properties,
     ) -> Result<Arc<dyn AuthSession>> {
         let auth = self.inner.catalog_session(client, &with_token_uri(properties)).await?;
-        self.session
-            .get_or_init(|| Session { properties: properties.clone(), auth: Arc::clone(&auth) });
-        Ok(auth)
+        let session = self.session.get_or_init(|| Session {
+            properties: properties.clone(),
+            auth: Arc::new(Replaceable(Mutex::new(auth))),
+            oauth_client: self.is_oauth.then(|| client.clone()),
+        });
+        Ok(Arc::clone(&session.auth) as _)
     }
 }
 

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::{Catalog, ErrorKind, NamespaceIdent, TableIdent};
 use parking_lot::Mutex;
 
+use super::latest::Latest;
 use super::table::IcebergTable;
 use super::table_stores::TableStores;
 use crate::error::{Error, Result};
@@ -118,7 +119,7 @@ impl IcebergCatalog {
         Ok(all)
     }
 
-    async fn load(&self, name: TableIdent) -> Result<Option<IcebergTable>> {
+    pub(super) async fn load(&self, name: TableIdent) -> Result<Option<IcebergTable>> {
         let (catalog, stores) = self.parts();
         let loaded = match catalog.load_table(&name).await {
             Ok(loaded) => loaded,
@@ -197,8 +198,10 @@ impl SchemaProvider for Namespace {
         &self,
         name: &str,
     ) -> datafusion::common::Result<Option<Arc<dyn TableProvider>>> {
-        let table = self.catalog.load(TableIdent::new(self.name.clone(), name.to_owned())).await?;
-        Ok(table.map(|table| Arc::new(table) as _))
+        let name = TableIdent::new(self.name.clone(), name.to_owned());
+        let table = self.catalog.load(name.clone()).await?;
+        let latest = Latest::new(self.catalog.clone(), name);
+        Ok(table.map(|table| Arc::new(table.following(latest)) as _))
     }
 
     /// The default would load each table that is listed.

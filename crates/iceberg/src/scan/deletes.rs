@@ -9,6 +9,7 @@
 //! "Older" compares data sequence numbers. Only the deletes of files that survive pruning are read.
 
 mod equality;
+mod fence;
 mod keys;
 mod parquet;
 mod positions;
@@ -24,6 +25,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion_fastscan_common::metrics::summary_metric;
 use iceberg::spec::{PartitionSpec, TableMetadata, Transform};
 
+pub(super) use self::fence::fence;
 use self::keys::Key;
 use super::columns::field_ids::FieldIds;
 use super::columns::schema::primitive;

@@ -19,6 +19,7 @@ mod file_set;
 mod folder;
 mod history;
 mod identity;
+mod latest;
 mod open;
 mod partitions;
 mod pruning;

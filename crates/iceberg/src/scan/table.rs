@@ -24,7 +24,9 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::columns::field_ids::FieldIds;
 use super::columns::schema;
+use super::deletes::fence;
 use super::file_set::{FileSet, TableInfo};
+use super::latest::Latest;
 use super::pruning::PartitionPruner;
 use super::reader::Reader;
 use super::snapshot::{Manifest, manifests};
@@ -41,6 +43,8 @@ pub struct IcebergTable {
     schema: SchemaRef,
     snapshot: Option<SnapshotRef>,
     loaded: Arc<Loaded>,
+    /// Set if it stands for whatever snapshot is current in its catalog.
+    latest: Option<Arc<Latest>>,
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +67,7 @@ impl IcebergTable {
         let schema = Arc::new(schema::to_arrow(&metadata, metadata.current_schema(), view_types));
         let snapshot = metadata.current_snapshot().cloned();
         let info = Arc::new(TableInfo { name, metadata, ids, view_types, stores });
-        Ok(Self { info, schema, snapshot, loaded: Arc::default() })
+        Ok(Self { info, schema, snapshot, loaded: Arc::default(), latest: None })
     }
 
     /// The same table at an earlier snapshot, a branch or a tag.
@@ -83,7 +87,38 @@ impl IcebergTable {
             schema,
             snapshot: Some(Arc::clone(snapshot)),
             loaded: Arc::default(),
+            latest: None,
         })
+    }
+
+    pub(super) fn following(self, latest: Latest) -> Self {
+        Self { latest: Some(Arc::new(latest)), ..self }
+    }
+
+    /// This snapshot with only the columns of `planned`, unless one of them is gone or has changed.
+    /// `earlier` is what this gave last time.
+    pub(super) fn with_columns_of(self, planned: &Self, earlier: Option<&Self>) -> Option<Self> {
+        let schema = Arc::clone(&planned.schema);
+        match earlier {
+            _ if self.schema == schema => Some(self),
+            Some(earlier) if Arc::ptr_eq(&earlier.info, &self.info) => Some(earlier.clone()),
+            _ if schema
+                .fields()
+                .iter()
+                .all(|field| self.schema.fields().iter().any(|it| it == field)) =>
+            {
+                Some(Self { schema, loaded: Arc::default(), ..self })
+            }
+            _ => None,
+        }
+    }
+
+    /// What a query in `session` reads.
+    pub(super) async fn current(&self, session: &dyn Session) -> Result<Self> {
+        match &self.latest {
+            Some(latest) => latest.table(self, session).await,
+            None => Ok(self.clone()),
+        }
     }
 
     /// The table's metadata, which lists its snapshots.
@@ -255,15 +290,11 @@ impl IcebergTable {
             scan.file_source = Arc::new(NarrowedSource::wrap(source.clone(), &self.cache(session)));
         }
         let scan = DataSourceExec::from_data_source(scan);
-        Ok(match filter {
-            Some(filter) => Arc::new(
-                FilterExecBuilder::new(filter, scan)
-                    .with_default_selectivity(100)
-                    .apply_projection(Some((0..projection.len()).collect()))?
-                    .build()?,
-            ),
-            None => scan,
-        })
+        let Some(filter) = filter else { return Ok(scan) };
+        let remaining = FilterExecBuilder::new(filter, scan)
+            .with_default_selectivity(100)
+            .apply_projection(Some((0..projection.len()).collect()))?;
+        fence(Arc::new(remaining.build()?), args.filters().unwrap_or_default())
     }
 }
 
@@ -292,7 +323,10 @@ impl TableProvider for IcebergTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let args = ScanArgs::default().with_projection(projection.map(Vec::as_slice));
-        self.plan(session, args.with_filters(Some(filters)).with_limit(limit)).await
+        self.current(session)
+            .await?
+            .plan(session, args.with_filters(Some(filters)).with_limit(limit))
+            .await
     }
 
     async fn scan_with_args<'a>(
@@ -300,6 +334,6 @@ impl TableProvider for IcebergTable {
         session: &dyn Session,
         args: ScanArgs<'a>,
     ) -> Result<ScanResult> {
-        self.plan(session, args).await.map(ScanResult::new)
+        self.current(session).await?.plan(session, args).await.map(ScanResult::new)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Projection, ident};
@@ -58,6 +59,7 @@ pub(super) fn accesses(
     Ok(Transformed::yes(LogicalPlan::Aggregate(aggregate)))
 }
 
+/// It is taken out of any `CASE` that guards it, so it must not be able to fail.
 fn is_access(expr: &Expr, schema: &DFSchema) -> bool {
     match (expr, call(expr)) {
         (Expr::IsNull(tested) | Expr::IsNotNull(tested), _) => {
@@ -66,6 +68,7 @@ fn is_access(expr: &Expr, schema: &DFSchema) -> bool {
         (_, Some((Function::GetField | Function::Element, _))) => {
             is_chain(expr) && takes_item(expr)
         }
+        (_, Some((Function::Length, [_, _dimension]))) => false,
         (_, Some((_, [input, others @ ..]))) => {
             is_chain(input) && others.iter().all(|it| it.as_literal().is_some())
         }
@@ -76,7 +79,10 @@ fn is_access(expr: &Expr, schema: &DFSchema) -> bool {
 fn is_chain(expr: &Expr) -> bool {
     match (expr, call(expr)) {
         (Expr::Column(_), _) => true,
-        (_, Some((Function::GetField | Function::Element, [base, steps @ ..]))) => {
+        (_, Some((Function::Element, [base, Expr::Literal(position, _)]))) => {
+            is_chain(base) && position.cast_to(&DataType::Int32).is_ok()
+        }
+        (_, Some((Function::GetField, [base, steps @ ..]))) => {
             is_chain(base) && steps.iter().all(|step| step.as_literal().is_some())
         }
         _ => false,

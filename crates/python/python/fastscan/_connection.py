@@ -125,7 +125,7 @@ class Connection:
 
         A catalog's table is named in parts: `table_provider("lake", "db", "events")`.
         """
-        return TableProvider(self._session, [_identifier(name[0])] if len(name) == 1 else list(name))
+        return TableProvider(self._session, list(name) if len(name) == 2 else [_identifier(name[0]), *name[1:]])
 
     def close(self) -> None:
         """Finish writing to the cache's folder, and let go of the session. Results that exist stay usable."""

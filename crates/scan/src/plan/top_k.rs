@@ -110,6 +110,8 @@ impl TopK {
             if !unlocated.contains(&number) {
                 let mut rows = winners.remove(&number)?;
                 rows.sort_unstable();
+                // Which rows a byte range stands for depends on the columns that are read.
+                file.range = None;
                 file.extensions
                     .insert(WantedRows(rows.into_iter().map(|row| row..row + 1).collect()));
             }

@@ -39,17 +39,25 @@ impl OpenFile {
         if !groups.iter().any(has_bloom) {
             return Ok(None);
         }
+        let chunks = || groups.iter().flat_map(|group| looked_up().map(|at| chunk(*group, at)));
+        let unmeasured = chunks().filter(|chunk| chunk.bloom_filter_length().is_none());
+        let headers: Vec<_> = unmeasured.filter_map(|it| self.span(it, MAX_HEADER_BYTES)).collect();
+        let headers =
+            if headers.is_empty() { SparseBytes::default() } else { self.fetch(headers).await? };
         let (mut keep, mut fetched) = (Vec::with_capacity(groups.len()), SparseBytes::default());
         for (at, &group) in groups.iter().enumerate() {
             let mut filters = HashMap::new();
             for column in looked_up() {
-                let Some(place) = self.bloom_place(chunk(group, column)).await? else { continue };
+                let Some(place) = self.bloom_place(chunk(group, column), &headers) else {
+                    continue;
+                };
                 let mut bloom = self.cached_bloom(&place);
                 if bloom.is_none() {
                     if fetched.get(&place).is_none() {
                         let next = groups[at..]
                             .iter()
-                            .flat_map(|group| looked_up().map(|column| chunk(*group, column)));
+                            .flat_map(|group| looked_up().map(|column| chunk(*group, column)))
+                            .filter_map(|chunk| self.bloom_place(chunk, &headers));
                         fetched = self.fetch(self.next_blooms(place.clone(), next)).await?;
                     }
                     bloom = self.parse_bloom(chunk(group, column), &place, &fetched);
@@ -75,33 +83,37 @@ impl OpenFile {
         Ok(Some(keep))
     }
 
-    /// The bytes of a chunk's bloom filter. Old writers record only where it starts.
-    async fn bloom_place(&self, chunk: &ColumnChunkMetaData) -> Result<Option<Range<u64>>> {
-        if chunk.bloom_filter_length().is_some() {
-            return Ok(self.place(chunk, None));
-        }
-        let Some(header) = self.place(chunk, Some(MAX_HEADER_BYTES)) else { return Ok(None) };
-        let bytes = self.fetch(vec![header.clone()]).await?.from(header.start).unwrap_or_default();
-        Ok(bitset_length(&bytes)
-            .and_then(|length| self.place(chunk, Some(length + MAX_HEADER_BYTES))))
+    /// The bytes of a chunk's bloom filter. Old writers record only where it starts, and then its
+    /// length is among `headers`.
+    fn bloom_place(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        headers: &SparseBytes,
+    ) -> Option<Range<u64>> {
+        let length = match chunk.bloom_filter_length() {
+            Some(length) => length.try_into().ok()?,
+            None => {
+                let header = headers.get(&self.span(chunk, MAX_HEADER_BYTES)?)?;
+                bitset_length(&header)? + MAX_HEADER_BYTES
+            }
+        };
+        self.span(chunk, length)
     }
 
-    fn place(&self, chunk: &ColumnChunkMetaData, length: Option<u64>) -> Option<Range<u64>> {
+    /// The first `length` bytes of a chunk's bloom filter, as far as the file has them.
+    fn span(&self, chunk: &ColumnChunkMetaData, length: u64) -> Option<Range<u64>> {
         let (start, size) =
             (u64::try_from(chunk.bloom_filter_offset()?).ok()?, self.footer.id().meta().size);
-        let length = length.or_else(|| chunk.bloom_filter_length()?.try_into().ok())?;
         (start < size).then(|| start..size.min(start + length))
     }
 
-    /// `first`, and as many filters of the `next` chunks as are fetched along with it.
-    fn next_blooms<'a>(
+    /// `first`, and as many of the `next` filters as are fetched along with it.
+    fn next_blooms(
         &self,
         first: Range<u64>,
-        next: impl Iterator<Item = &'a ColumnChunkMetaData>,
+        next: impl Iterator<Item = Range<u64>>,
     ) -> Vec<Range<u64>> {
-        let places = next
-            .filter_map(|chunk| self.place(chunk, None))
-            .filter(|it| self.cached_bloom(it).is_none());
+        let places = next.filter(|it| self.cached_bloom(it).is_none());
         let mut bytes = 0;
         let affordable = places.take_while(|place| {
             bytes += place.end - place.start;

@@ -69,6 +69,7 @@ impl FileReader {
             if let Some(output) = &mut self.output
                 && let Some(batch) = output.next(self.file_number)?
             {
+                self.memory.iter().for_each(|memory| memory.resize(output.memory_size()));
                 return Ok(Some(batch));
             }
             if let Some(last) = self.output.take().and_then(|mut output| output.run.groups.pop())

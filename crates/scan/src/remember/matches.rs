@@ -34,11 +34,12 @@ type Expr = Arc<dyn PhysicalExpr>;
 const MAX_NODES: usize = 4096;
 const BYTES_PER_NODE: usize = 256;
 
-/// All that decides which rows of a given file pass a conjunct. A call compares its function and
-/// the session's settings too, and so the time zone.
-#[derive(PartialEq, Eq, Hash)]
+/// All that decides which rows of a given file pass a conjunct. A call compares its function too.
+#[derive(Default, PartialEq, Eq, Hash)]
 struct Meaning {
     exprs: Vec<Expr>,
+    /// Those that a call was planned with, such as the time zone. Its own hash leaves them out.
+    settings: Option<Vec<Option<String>>>,
     /// Constants compare equal whatever their time zones are.
     constant_types: Vec<DataType>,
     /// For each column, its leaves in the file, its type, and its part without any condition.
@@ -77,7 +78,7 @@ pub(crate) fn conjunct_number(
 ) -> Option<u64> {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    let mut meaning = Meaning { exprs: Vec::new(), constant_types: Vec::new(), inputs: Vec::new() };
+    let mut meaning = Meaning::default();
     let (mut pending, mut nodes, mut text) = (vec![(Arc::clone(expr), true)], 0, 0);
     while let Some((expr, is_over_slots)) = pending.pop() {
         // Columns are numbered in order of appearance, whatever else the query reads.
@@ -87,6 +88,10 @@ pub(crate) fn conjunct_number(
                 if let Some(constant) = node.downcast_ref::<Literal>() {
                     meaning.constant_types.push(constant.value().data_type());
                     text += constant.value().size();
+                }
+                if let Some(call) = node.downcast_ref::<ScalarFunctionExpr>() {
+                    let settings = || call.config_options().entries().into_iter();
+                    meaning.settings.get_or_insert_with(|| settings().map(|it| it.value).collect());
                 }
                 nodes += if is_repeatable(&node) { 0 } else { MAX_NODES };
                 return Ok(Transformed::no(node));
@@ -114,6 +119,7 @@ pub(crate) fn conjunct_number(
     if nodes >= MAX_NODES {
         return None;
     }
+    text += meaning.settings.as_deref().map_or(0, |settings| 2 * size_of_val(settings));
     let key = DataKey::Conjunct(HASHER.hash_one(&meaning));
     if let Some(known) = cache.get::<(Meaning, u64)>(None, key).filter(|known| known.0 == meaning) {
         return Some(known.1);

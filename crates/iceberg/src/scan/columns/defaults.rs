@@ -1,5 +1,6 @@
 //! The `initial-default` of each field: its value in the rows that are older than the field.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::temporal_conversions::date32_to_datetime;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use iceberg::spec::{Literal, PrimitiveLiteral, PrimitiveType, TableMetadata, Type};
 use serde_json::Value as Json;
@@ -22,8 +24,10 @@ pub(super) struct Defaults(HashMap<i32, Json>);
 impl Defaults {
     pub fn new(metadata: &TableMetadata) -> Self {
         let has_moved_ones = metadata.properties().keys().any(|key| key.starts_with("fastscan."));
-        let fields =
-            metadata.schemas_iter().flat_map(|schema| schema.field_id_to_fields().values());
+        // A column's first type comes last and so wins, since its default converts to any later one.
+        let mut schemas: Vec<_> = metadata.schemas_iter().collect();
+        schemas.sort_by_key(|schema| Reverse(schema.schema_id()));
+        let fields = schemas.into_iter().flat_map(|schema| schema.field_id_to_fields().values());
         let defaults = fields.filter_map(|field| {
             // A default that cannot be encoded stays as NULL, which fails the queries that need it.
             let json = match &field.initial_default {
@@ -121,10 +125,12 @@ fn encode(default: &Literal, kind: &Type) -> Option<Json> {
         |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
     match (default, kind) {
         (Literal::Primitive(PrimitiveLiteral::Binary(bytes)), _) => Some(hex(bytes)),
-        // These need no calendar, whose range is narrower than theirs.
+        // This needs no calendar, whose range is narrower.
         (Literal::Primitive(PrimitiveLiteral::Long(number)), _) => Some((*number).into()),
         (Literal::Primitive(PrimitiveLiteral::Int(days)), Type::Primitive(PrimitiveType::Date)) => {
-            Some((*days).into())
+            // As text it still means the same once the column has become a timestamp.
+            let text = date32_to_datetime(*days).map(|time| time.date().to_string());
+            Some(text.map_or_else(|| (*days).into(), Json::from))
         }
         _ => default.clone().try_into_json(kind).ok(),
     }

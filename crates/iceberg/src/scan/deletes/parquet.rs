@@ -8,6 +8,7 @@ use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use datafusion_fastscan_common::tasks::blocking;
+use datafusion_fastscan_parquet::format::page_header::find_damaged_page;
 
 use crate::scan::snapshot::ListedFile;
 use crate::stores::Files;
@@ -31,9 +32,16 @@ pub(super) async fn fold<T: Send + 'static>(
     let decoded = blocking(move || {
         // The stored Arrow schema may lack field IDs.
         let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(
-            bytes,
+            bytes.clone(),
             ArrowReaderOptions::new().with_skip_arrow_metadata(true),
         )?;
+        for chunk in builder.metadata().row_groups().iter().flat_map(|group| group.columns()) {
+            let (start, length) = chunk.byte_range();
+            let pages = bytes.get(start as usize..(start + length) as usize);
+            if pages.and_then(find_damaged_page).is_some() {
+                return exec_err!("a page of {} does not match its checksum", chunk.column_path());
+            }
+        }
         let mask = ProjectionMask::roots(builder.parquet_schema(), columns(builder.schema())?);
         let (claimed, mut rows) = (builder.metadata().file_metadata().num_rows(), 0);
         for batch in builder.with_projection(mask).with_batch_size(BATCH_ROWS).build()? {

@@ -52,6 +52,8 @@ impl LeafPages {
     pub fn ranges(&self, rows: &Range<usize>) -> impl Iterator<Item = Range<u64>> + use<> {
         let pages = self.around(rows).1;
         let dictionary = if pages.start < self.plain_from { self.dictionary.clone() } else { 0..0 };
+        // Pages that claim no bytes are read all the same, and so are found to be damaged.
+        let pages = pages.start..pages.end.max(pages.start + 1);
         [dictionary, pages].into_iter().filter(|range| !range.is_empty())
     }
 }
