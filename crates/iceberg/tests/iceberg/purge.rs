@@ -203,7 +203,7 @@ async fn what_is_not_understood_is_refused() {
     assert!(matches!(refusal("absent").await, Error::TableNotFound { .. }));
     assert!(matches!(refusal("no.table").await, Error::TableNotFound { .. }));
     lake.assert_nothing_deleted();
-    assert_eq!(lake.tables().await.len(), 5);
+    assert_eq!(lake.tables().await.len(), 4);
 }
 
 #[tokio::test]

@@ -139,6 +139,8 @@ async fn bloom_filters_on_leaves_prune_row_groups() {
 #[tokio::test]
 async fn a_filter_goes_first_unless_that_is_turned_off() {
     let (_folder, context) = open(NestedExt::with_fastscan_nested).await;
+    // A repeat would not test its rows again.
+    run(&context, "SET fastscan.data_cache_size = 0").await;
     let (rare, common) = ("s.request.http.scattered = 518", "s.request.http.half = 1");
     let query = async |mode: &str, predicate: &str| {
         run(&context, &format!("SET fastscan.row_filter = {mode}")).await;
