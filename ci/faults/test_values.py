@@ -7,7 +7,7 @@ import os
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import Shell
+from shell_process import Shell
 
 PLUGINS = {
     "all": [],
