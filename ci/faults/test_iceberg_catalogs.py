@@ -168,6 +168,7 @@ def test_lists_and_maps_read_only_what_is_named(catalog, sql, metric, open_icebe
     table.append(data)
     table.update_schema().rename_column("events.element.code", "status").commit()
     open_iceberg(table.metadata_location)
+    sql("SET fastscan.data_cache_size = 0")
     query = "SELECT sum(events[1]['status']) FROM t WHERE labels['a'] = '1'"
     assert sql(query) == [[2500]]
     assert [metric(query, name) for name in ("chunks_decoded_repeated", "chunks_left_to_parquet_crate")] == [3, 0]

@@ -118,6 +118,8 @@ def test_errors_have_types(db, folder):
         failing.to_arrow()
     with pytest.raises(pa.ArrowException, match="Divide by zero"):
         pa.table(failing)
+    # With its pages cached, the query would finish on the version that it was planned for.
+    db.sql("SET fastscan.data_cache_size = 0")
     stream = pa.RecordBatchReader.from_stream(db.sql("SELECT sum(id) FROM t"))
     (folder / "2.parquet").write_bytes(b"not Parquet at all")
     with pytest.raises(pa.ArrowException, match="2.parquet was changed"):
