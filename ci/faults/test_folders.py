@@ -107,3 +107,49 @@ def test_insert_of_a_null_partition_value(sql):
     sql("CREATE EXTERNAL TABLE t (x INT, p INT) STORED AS PARQUET PARTITIONED BY (p) LOCATION 't/'")
     sql("INSERT INTO t VALUES (1, NULL)")
     assert sql("SELECT x, p IS NULL FROM t") == [[1, True]]
+
+
+def test_a_declared_column_that_only_the_folders_hold(sql, write):
+    write("t/k=1/a.parquet", {"v": [7]})
+    assert sql("CREATE EXTERNAL TABLE t (v BIGINT, k INT) STORED AS PARQUET LOCATION 't/'") == []
+    assert sql("SELECT * FROM t WHERE k = 1") == [[7, 1]]
+    assert "PARTITIONED BY (k)" in sql("CREATE EXTERNAL TABLE u (k INT, v BIGINT) STORED AS PARQUET LOCATION 't/'")
+    write("held/k=1/a.parquet", {"k": [1], "v": [7]})
+    assert sql("CREATE EXTERNAL TABLE held (k INT, v BIGINT) STORED AS PARQUET LOCATION 'held/'") == []
+    assert sql("SELECT * FROM held") == [[1, 7]]
+
+
+def test_names_that_look_like_globs(sql, write):
+    write("t1/a.parquet", {"v": [2]})
+    assert sql("SELECT v FROM 't[1]/a.parquet'") == [[2]]
+    assert sql("COPY (SELECT 1 AS v) TO 't[1]/a.parquet'") == [[1]]
+    assert sorted(os.listdir()) == ["t1", "t[1]"]
+    assert sql("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 't[1]/'") == []
+    assert sql("SELECT v FROM 't[1]/a.parquet'") == sql("SELECT v FROM t") == [[1]]
+
+
+def test_categories_that_outgrow_their_keys(sql, write):
+    for n in range(3):
+        names = pa.array([f"{n} {at:02}" for at in range(100)]).cast(pa.dictionary(pa.int8(), pa.string()))
+        write(f"t/{n}.parquet", {"c": names})
+    assert len(sql("SELECT c FROM 't/' ORDER BY c")) == len(sql("SELECT DISTINCT c FROM 't/'")) == 300
+
+
+def test_a_time_too_late_for_another_file_s_nanoseconds(sql, write):
+    write("t/a.parquet", {"at": pa.array([datetime(9999, 12, 31)], pa.timestamp("us"))})
+    write("t/b.parquet", {"at": pa.array([datetime(2020, 1, 1)], pa.timestamp("ns"))})
+    assert "TIMESTAMP(6)" in sql("SELECT * FROM 't/'")
+    assert sql("CREATE EXTERNAL TABLE t (at TIMESTAMP(6)) STORED AS PARQUET LOCATION 't/'") == []
+    assert sql("SELECT max(at) FROM t") == [["9999-12-31T00:00:00"]]
+
+
+def test_a_folder_without_its_slash_gives_its_error(sql, write):
+    write("t/a.parquet", {"id": [1]})
+    write("t/b.parquet", {"id": ["one"]})
+    assert "b.parquet" in sql("SELECT * FROM 't'")
+
+
+def test_arrow_files_refuse_a_null_partition_value(sql):
+    copy = "COPY (VALUES (NULL, 0), (2, {})) TO 't/' STORED AS ARROW PARTITIONED BY (column2)"
+    assert "column2 has a NULL" in sql(copy.format("NULL")) and not os.path.exists("t/column2=0")
+    assert sql(copy.format(1)) == [[2]]

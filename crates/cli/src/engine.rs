@@ -1,6 +1,7 @@
 //! A session that connects to the buckets and catalogs that its statements name.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use clap::Parser;
@@ -12,6 +13,7 @@ use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion_cli::object_storage::is_stdin_location;
 use datafusion_fastscan::FooterCache;
+use datafusion_fastscan_common::file_names::literal_url;
 use datafusion_fastscan_iceberg::{CatalogConnection, IcebergCatalog, IcebergTable};
 use tokio::sync::{Mutex, RwLock};
 
@@ -112,7 +114,20 @@ impl Engine {
             }
         }
         let _names = self.names.read().await;
-        state.statement_to_plan(statement).await
+        let plan = state.statement_to_plan(statement).await;
+        if let Err(error) = &plan {
+            // A folder whose name is a plain word fails silently, since it may not be meant at all.
+            let message = error.message();
+            for name in tables.iter().map(TableReference::table) {
+                if message.contains(&format!(".{name}' not found")) && Path::new(name).is_dir() {
+                    state
+                        .schema_for_ref(TableReference::bare(name))?
+                        .table(&format!("{name}/"))
+                        .await?;
+                }
+            }
+        }
+        plan
     }
 
     /// Connects to the buckets that `plan` names, and carries it out if it is DDL.
@@ -120,6 +135,9 @@ impl Engine {
         let Self { context, buckets, .. } = self;
         match &mut plan {
             LogicalPlan::Copy(copy) => {
+                if let Some(url) = literal_url(&copy.output_url) {
+                    copy.output_url = url;
+                }
                 buckets.lock().await.connect(context, &copy.output_url, &copy.options).await?;
             }
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(create)) => {

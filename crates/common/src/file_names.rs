@@ -1,5 +1,7 @@
 //! What the name of a file in a table's folder says about it.
 
+use url::Url;
+
 /// The value in a partition folder's name that stands for NULL.
 pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -57,6 +59,25 @@ pub fn is_hidden(name: &str, is_folder: bool) -> bool {
     name.starts_with(['.', '_'])
         || TEMPORARY.iter().any(|suffix| name.ends_with(suffix))
         || (!is_folder && name.rsplit_once('#').is_some_and(staged))
+}
+
+/// The URL of a local `path` that DataFusion would take for a glob, as it does `report[1].parquet`.
+pub fn literal_url(path: &str) -> Option<String> {
+    if path.contains("://") || !path.contains(['*', '?', '[']) {
+        return None;
+    }
+    let absolute = std::path::absolute(path).ok()?;
+    let url = match path.ends_with('/') || absolute.is_dir() {
+        true => Url::from_directory_path(absolute),
+        false => Url::from_file_path(absolute),
+    };
+    url.ok().map(Into::into)
+}
+
+/// `location`, as a URL if it looks like a glob but is the name of a local file or folder.
+pub fn literal_if_present(location: &str) -> String {
+    let url = literal_url(location).filter(|_| std::path::Path::new(location).exists());
+    url.unwrap_or_else(|| location.to_owned())
 }
 
 #[cfg(test)]

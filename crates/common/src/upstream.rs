@@ -4,4 +4,5 @@
 pub mod debug_text;
 pub mod dynamic_filters;
 pub mod required_fields;
+pub mod rereads;
 pub mod sort_pushdown;

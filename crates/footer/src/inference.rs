@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::config::ParquetOptions;
@@ -76,7 +76,9 @@ pub fn table_schema<'a>(
 ) -> Result<SchemaRef> {
     // Addresses first, since hashing a schema costs its width.
     let (mut addresses, mut distinct) = (HashSet::new(), HashSet::new());
+    let mut count = 0;
     let schemas = files
+        .inspect(|_| count += 1)
         .filter(|(_, schema)| addresses.insert(Arc::as_ptr(schema)) && distinct.insert(*schema))
         .map(|(file, schema)| {
             let mut schema = nullable_schema(schema);
@@ -86,10 +88,25 @@ pub fn table_schema<'a>(
             (store.show(&file.meta().location), schema)
         });
     let mut schema = merge_schemas(&schemas.collect::<Vec<_>>())?;
+    if count > 1 {
+        let fields: Fields = schema.fields().iter().map(with_wide_keys).collect();
+        schema = Schema::new_with_metadata(fields, schema.metadata);
+    }
     if options.schema_force_view_types {
         schema = transform_schema_to_view(&schema);
     }
     Ok(Arc::new(schema))
+}
+
+/// pandas gives a categorical the narrowest keys for one file, which those of all files may outgrow.
+fn with_wide_keys(field: &FieldRef) -> FieldRef {
+    match field.data_type() {
+        DataType::Dictionary(key, values) if key.primitive_width() < Some(4) => {
+            let wide = DataType::Dictionary(Box::new(DataType::Int32), values.clone());
+            Arc::new(Field::clone(field).with_data_type(wide))
+        }
+        _ => Arc::clone(field),
+    }
 }
 
 struct Inference {

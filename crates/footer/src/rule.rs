@@ -13,6 +13,7 @@ use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::metrics::count_fallback;
 use datafusion_fastscan_common::plan::file_scan;
 use datafusion_fastscan_common::upstream::dynamic_filters::SoundFilters;
+use datafusion_fastscan_common::upstream::rereads::allow_rereads;
 
 use crate::cache::FooterCache;
 use crate::source::NarrowedSource;
@@ -56,7 +57,7 @@ impl PhysicalOptimizerRule for NarrowFooters {
         let rewritten = plan.transform_down(|plan| {
             Ok(narrow(plan.as_ref()).map_or(Transformed::no(plan), Transformed::yes))
         });
-        Ok(rewritten?.data)
+        allow_rereads(rewritten?.data)
     }
 
     fn name(&self) -> &str {

@@ -132,7 +132,9 @@ impl Conversion {
     }
 
     fn failure(&self, from: &DataType, to: &DataType, cause: impl Display) -> DataFusionError {
+        let is_too_fine = matches!((from, to), (DataType::Timestamp(from, _), DataType::Timestamp(to, _)) if from < to);
         let way_out = match self.may_round {
+            _ if is_too_fine => "Declare it with a coarser unit, as in TIMESTAMP(6)",
             true => "Declare a type that holds its values",
             false => "Create the table again, or declare its columns",
         };

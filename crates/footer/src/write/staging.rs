@@ -51,6 +51,12 @@ impl Staging {
         Arc::new(TaskContext::default().with_session_config(config).with_runtime(Arc::new(runtime)))
     }
 
+    /// Whether a file is in a folder named `key=…`.
+    pub fn has_partition_folder(&self, key: &str) -> bool {
+        let folder = format!("/{key}=");
+        self.0.lock().iter().any(|file| format!("/{}", file.path).contains(&folder))
+    }
+
     /// Makes all files visible. If one fails, the others are deleted again.
     pub async fn publish(self) -> Result<()> {
         let files = std::mem::take(&mut *self.0.lock());

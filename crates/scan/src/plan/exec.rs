@@ -197,7 +197,8 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn with_preserve_order(&self, preserve_order: bool) -> Option<Arc<dyn ExecutionPlan>> {
-        self.shown.with_preserve_order(preserve_order)
+        let shown = self.shown.with_preserve_order(preserve_order)?;
+        Some(Self::around(shown, Arc::clone(&self.properties), self.top_k.clone()))
     }
 
     fn try_swapping_with_projection(

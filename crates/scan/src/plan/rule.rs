@@ -23,6 +23,7 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
 };
 use datafusion_fastscan_common::plan::{file_scan, with_node};
+use datafusion_fastscan_common::upstream::rereads::allow_rereads;
 use datafusion_fastscan_common::{FastscanOptions, RowFilterMode};
 use datafusion_fastscan_footer::internal::source::NarrowedSource;
 
@@ -99,7 +100,7 @@ impl PhysicalOptimizerRule for ScanRule {
             let ordered = with_top_k(&plan, is_global && filters_first)?;
             replace(plan, ordered)
         });
-        Ok(plan?.data)
+        allow_rereads(plan?.data)
     }
 
     fn name(&self) -> &str {
@@ -252,5 +253,10 @@ fn with_top_k(plan: &Plan, may_read_keys_first: bool) -> Result<Option<Plan>> {
     // The sort has no use for the files' order, and reading the best first breaks it.
     (scan.output_ordering, scan.preserve_order, source.order) = (Vec::new(), false, order);
     scan.file_source = Arc::new(source);
-    with_node(plan, node, &ScanExec::wrap(scan, None, top_k)).map(Some)
+    // The nodes above may count on a column that the scan's filter makes constant.
+    let mut known = node.equivalence_properties().clone();
+    known.clear_orderings();
+    known.clear_per_partition_constants();
+    let properties = node.properties().as_ref().clone().with_eq_properties(known);
+    with_node(plan, node, &ScanExec::wrap(scan, Some(Arc::new(properties)), top_k)).map(Some)
 }

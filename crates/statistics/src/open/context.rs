@@ -11,6 +11,7 @@ use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::file_names::literal_if_present;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
 use crate::listing::Listed;
@@ -68,7 +69,7 @@ impl FastscanContextExt for SessionContext {
         path: impl AsRef<str> + Send,
         options: ParquetReadOptions<'_>,
     ) -> Result<()> {
-        let (name, path) = (name.into(), path.as_ref().to_owned());
+        let (name, path) = (name.into(), literal_if_present(path.as_ref()));
         match open(self, &[ListingTableUrl::parse(&path)?.with_table_ref(name.clone())], &options)
             .await?
         {

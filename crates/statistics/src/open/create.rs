@@ -7,11 +7,13 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::{ListingOptions, ListingTableUrl};
 use datafusion::datasource::provider::DefaultTableFactory;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::CreateExternalTable;
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::file_names::literal_if_present;
 use datafusion_fastscan_common::upstream::debug_text::is_stock_table_factory;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
@@ -63,11 +65,15 @@ impl ParquetTableFactory {
             return leave(statement, "it is encrypted, or has a format of its own");
         };
         let declared = statement.schema.as_arrow();
-        let Some(declared_keys) = declared_keys(statement) else {
+        let Some(mut declared_keys) = declared_keys(statement) else {
             return leave(statement, "a partition column is not among its columns");
         };
         // `PARTITIONED BY (day DATE)` declares that column, and says nothing of the others.
         let infers = declared.fields().len() == declared_keys.len();
+        let finds_keys = session.config_options().execution.listing_table_factory_infer_partitions;
+        if finds_keys && !infers && declared_keys.is_empty() {
+            declared_keys = self.implied_keys(session, &listed, declared, &parquet.global).await?;
+        }
         let mut keys = match declared.fields().is_empty() {
             true => statement.table_partition_cols.clone(),
             false => declared_keys.iter().map(|(name, _)| name.clone()).collect(),
@@ -75,12 +81,9 @@ impl ParquetTableFactory {
         if !keys.is_empty() && !listed.urls.iter().all(ListingTableUrl::is_collection) {
             return leave(statement, "it is partitioned, but its location is not a folder");
         }
-        let infers_keys = infers
-            && keys.is_empty()
-            && session.config_options().execution.listing_table_factory_infer_partitions;
+        let infers_keys = infers && keys.is_empty() && finds_keys;
 
         let mut inferred: Option<SchemaRef> = None;
-        // A declared, unpartitioned table needs nothing from its files yet.
         let surveyed = if infers || !keys.is_empty() { listed.urls.as_slice() } else { &[] };
         for url in surveyed {
             let one = Listed { urls: vec![url.clone()], ..listed.clone() };
@@ -123,6 +126,45 @@ impl ParquetTableFactory {
         let table = FastscanTable::new(stock, listed)?;
         Ok(Some(table.with_default_caches(&self.caches).with_inferred_schema(infers)))
     }
+
+    /// The declared columns that only the names of folders hold, and that would otherwise be NULL.
+    async fn implied_keys(
+        &self,
+        session: &SessionState,
+        listed: &Listed,
+        declared: &Schema,
+        options: &ParquetOptions,
+    ) -> Result<Vec<(String, DataType)>> {
+        if !listed.urls.iter().all(ListingTableUrl::is_collection) {
+            return Ok(Vec::new());
+        }
+        // A declared table may be made before its files are in order. Its queries check them.
+        let survey =
+            async |options| Survey::take(session, &self.caches, listed, options).await.ok();
+        let mut keys =
+            survey(None).await.and_then(|it| it.partition_keys().ok()).unwrap_or_default();
+        let is_declared = |key: &String| declared.fields().find(key).is_some();
+        keys.truncate(keys.iter().rposition(is_declared).map_or(0, |last| last + 1));
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let stored = survey(Some(options)).await.and_then(|survey| survey.schema);
+        let is_stored =
+            |key: &String| stored.as_ref().is_some_and(|it| it.fields().find(key).is_some());
+        if keys.iter().all(|key| is_stored(key) || !is_declared(key)) {
+            return Ok(Vec::new());
+        }
+        let last = &declared.fields()[declared.fields().len().saturating_sub(keys.len())..];
+        if !last.iter().map(|field| field.name()).eq(&keys) {
+            return plan_err!(
+                "The files at {} are in partition folders. Declare their keys too, and add \
+                 PARTITIONED BY ({})",
+                listed.urls[0],
+                keys.join(", ")
+            );
+        }
+        Ok(last.iter().map(|field| (field.name().clone(), field.data_type().clone())).collect())
+    }
 }
 
 fn leave(statement: &CreateExternalTable, reason: &str) -> Result<Option<FastscanTable>> {
@@ -132,7 +174,9 @@ fn leave(statement: &CreateExternalTable, reason: &str) -> Result<Option<Fastsca
 
 /// The statement's locations, if they are distinct and in one store.
 fn locations(statement: &CreateExternalTable) -> Result<Option<Listed>> {
-    let parse = |it| Ok(ListingTableUrl::parse(it)?.with_table_ref(statement.name.clone()));
+    let parse = |it: &String| {
+        Ok(ListingTableUrl::parse(literal_if_present(it))?.with_table_ref(statement.name.clone()))
+    };
     let urls: Vec<_> = statement.locations.iter().map(parse).collect::<Result<_>>()?;
     let mut listed = Listed::new(&urls, "")?;
     listed.implies_glob = statement.schema.fields().is_empty();

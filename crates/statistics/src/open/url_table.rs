@@ -15,7 +15,7 @@ use datafusion::datasource::listing::{ListingOptions, ListingTableConfig, Listin
 use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_common::file_names::FileKind;
+use datafusion_fastscan_common::file_names::{FileKind, literal_if_present};
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
 use crate::listing::Listed;
@@ -50,6 +50,7 @@ impl UrlTableFactory for UrlTables {
         let Some(session) = self.session() else {
             return self.stock.try_new(name).await;
         };
+        let name = &literal_if_present(name);
         // DataFusion also looks up the name of a table that is being created. A folder that
         // happens to have that name must not fail the statement.
         let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
