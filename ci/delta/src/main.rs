@@ -66,7 +66,7 @@ async fn main() -> Result<()> {
     for (name, path) in [
         ("rewritten", "rows_tested_by_code"),
         ("column_mapping", "rows_tested_by_code"),
-        ("deletion_vectors", "fallback_virtual_column"),
+        ("deletion_vectors", "fallback_pinned_by_parent"),
     ] {
         let memory = SessionContext::new();
         let expected = memory

@@ -42,6 +42,7 @@ mod metrics;
 mod narrowing;
 mod opener_metadata;
 mod pages;
+mod pinned;
 mod rule;
 mod shipped;
 mod source;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -16,6 +15,7 @@ use datafusion_fastscan_common::upstream::dynamic_filters::SoundFilters;
 use datafusion_fastscan_common::upstream::rereads::allow_rereads;
 
 use crate::cache::FooterCache;
+use crate::pinned::replace_unless_pinned;
 use crate::source::NarrowedSource;
 
 #[derive(Debug)]
@@ -54,10 +54,7 @@ impl PhysicalOptimizerRule for NarrowFooters {
             scan.preserve_order |= plan.output_ordering().is_some();
             Some(DataSourceExec::from_data_source(scan) as _)
         };
-        let rewritten = plan.transform_down(|plan| {
-            Ok(narrow(plan.as_ref()).map_or(Transformed::no(plan), Transformed::yes))
-        });
-        allow_rereads(rewritten?.data)
+        allow_rereads(replace_unless_pinned(&plan, &mut narrow))
     }
 
     fn name(&self) -> &str {

@@ -4,6 +4,7 @@ mod footer {
     mod cache;
     mod damage;
     mod narrowing;
+    mod pinned;
     mod scans;
 }
 mod nested {
