@@ -49,7 +49,7 @@ ENGINES = {
     "polars": Engine("polars"),
     "stock": Engine("datafusion", slow=True),
     "--stock": Engine("cli", flags=("--stock",)),
-    "without footer": Engine("cli", NO_DATA_CACHE, flags=("--without", "footer"), slow=True),
+    "without footer": Engine("cli", flags=("--without", "footer"), slow=True),
     **{
         f"without {name}": Engine("cli", NO_DATA_CACHE, ("--without", name))
         for name in ("statistics", "nested", "uring")
