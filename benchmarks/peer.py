@@ -66,7 +66,11 @@ def polars_session() -> tuple[Open, Execute]:
         sql = re.sub(r"\['(\w+)'\]", r".\1", sql)
         sql = re.sub(r"\b(min|max|avg|sum)\([\w.]+\)(?=,| FROM)", lambda call: f"{call[0]} AS c{call.start()}", sql)
         try:
-            plan = context.execute(sql, eager=False)
+            plan = context.execute(sql.removeprefix("EXPLAIN ANALYZE "), eager=False)
+            if sql.startswith("EXPLAIN ANALYZE "):
+                # Polars would only print the plan, so its rows are streamed and dropped instead.
+                plan.sink_batches(lambda _: None)
+                return lambda: None
             return plan.collect().to_arrow
         except pl.exceptions.PolarsError as error:
             raise NotImplementedError(error) from error
