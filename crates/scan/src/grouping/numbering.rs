@@ -43,13 +43,12 @@ impl Numbers {
             self.entries = vec![(VACANT, 0)];
         }
         out.resize(keys.len(), 0);
-        for (row, (&key, out)) in keys.iter().zip(out).enumerate() {
-            let mixed = u128::from(key as u64 ^ 0x9e37_79b9_7f4a_7c15)
-                * u128::from((key >> 64) as u64 ^ 0xc2b2_ae3d_27d4_eb4f);
-            let mut slot = ((mixed as u64 ^ (mixed >> 64) as u64)
-                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-                >> (64 - SLOT_BITS)) as usize;
-            *out = loop {
+        let mut row = 0;
+        loop {
+            row += self.look_up_at_first_slots(&keys[row..], &mut out[row..]);
+            let Some(&key) = keys.get(row) else { return Some(()) };
+            let mut slot = first_slot(key);
+            out[row] = loop {
                 match self.entries[usize::from(self.slots[slot])] {
                     (known, number) if known == key => break number,
                     (VACANT, _) if self.entries.len() > MAX_ENTRIES => return None,
@@ -60,9 +59,30 @@ impl Numbers {
                     _ => slot = (slot + 1) % (1 << SLOT_BITS),
                 }
             };
+            row += 1;
         }
-        Some(())
     }
+
+    /// Numbers keys until one is not at its first slot, and says how many that were. As a function
+    /// of its own, this loop keeps everything in registers.
+    #[inline(never)]
+    fn look_up_at_first_slots(&self, keys: &[u128], out: &mut [usize]) -> usize {
+        let (slots, entries) = (&self.slots[..1 << SLOT_BITS], &self.entries[..]);
+        for (row, (&key, out)) in keys.iter().zip(out).enumerate() {
+            match entries.get(usize::from(slots[first_slot(key)])) {
+                Some(&(known, number)) if known == key => *out = number,
+                _ => return row,
+            }
+        }
+        keys.len()
+    }
+}
+
+fn first_slot(key: u128) -> usize {
+    let mixed = u128::from(key as u64 ^ 0x9e37_79b9_7f4a_7c15)
+        * u128::from((key >> 64) as u64 ^ 0xc2b2_ae3d_27d4_eb4f);
+    let folded = mixed as u64 ^ (mixed >> 64) as u64;
+    (folded.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize
 }
 
 /// The distinct values of one column, NULL included, numbered in order of appearance.

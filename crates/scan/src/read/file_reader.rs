@@ -17,6 +17,8 @@ use crate::prune::row_groups::RowGroups;
 /// Row groups join a run until it holds this many rows or decompressed bytes.
 const RUN_ROWS: usize = 32 << 10;
 const RUN_BYTES: u64 = 8 << 20;
+/// A batch of this many values is worth its overhead, so joining more to it would only copy them.
+const RUN_VALUES: usize = 256 << 10;
 /// The most rows in a window, where more can be fetched cheaply and where they cannot.
 const WINDOW_ROWS: usize = 128 << 10;
 const MAX_WINDOW_ROWS: usize = 16 << 20;
@@ -91,11 +93,22 @@ impl FileReader {
         }
     }
 
+    /// How many rows a run should have before it stops taking row groups.
+    fn run_rows(&self) -> usize {
+        let plan = &self.file.plan;
+        // A top-k filter tightens with each row group, and each has a dictionary of its own.
+        if self.file.scan.order.is_some() || plan.yields_dictionaries {
+            return 1;
+        }
+        // A long run also saves requests, and gathers the few rows that a filter leaves.
+        let only_copies = self.file.is_local() && plan.filter.is_empty() && plan.reads_in_windows();
+        let columns = if only_copies { plan.output_slots.max(1) } else { 1 };
+        RUN_VALUES.div_ceil(columns).min(RUN_ROWS).min(self.pace)
+    }
+
     /// The next windows to read. There are none at the file's end.
     async fn next_run(&mut self) -> Result<Run> {
-        // A top-k filter tightens with each row group, and each has a dictionary of its own.
-        let one_by_one = self.file.scan.order.is_some() || self.file.plan.yields_dictionaries;
-        let max_rows = if one_by_one { 1 } else { self.pace.min(RUN_ROWS) };
+        let max_rows = self.run_rows();
         let (mut groups, mut rows, mut bytes) = (Vec::new(), 0, 0u64);
         while rows < max_rows
             && bytes < RUN_BYTES
