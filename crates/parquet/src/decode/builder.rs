@@ -11,6 +11,7 @@ use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::bits::{BitWriter, to_arrow};
+use super::kernels::padded;
 use super::kernels::strings::{OffsetBuilder, ViewBuilder};
 use super::kernels::{CodeSet, spread, vectorised};
 use super::selection::{Picks, Rows};
@@ -152,9 +153,11 @@ fn decimals<const N: usize, T: ArrowNativeType>(
 ) -> Box<dyn Builder> {
     primitives(data_type, capacity, move |bytes, width, rows, out| {
         let value = |index: usize| {
-            let rest = &bytes[index * width..];
-            let padded = || std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-            shifted(rest.first_chunk().copied().unwrap_or_else(padded), ((N - width) * 8) as u8)
+            let (rest, spare) = (&bytes[index * width..], ((N - width) * 8) as u8);
+            match rest.first_chunk() {
+                Some(head) => shifted(*head, spare),
+                None => shifted(padded(rest), spare),
+            }
         };
         match rows {
             Rows::Range(range) => out.extend(range.clone().map(value)),

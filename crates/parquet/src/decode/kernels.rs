@@ -214,6 +214,13 @@ pub fn spread_bits(dense: &[u64], places: &[u64], filler: bool) -> Vec<u64> {
     out
 }
 
+/// The last bytes of a page, filled up with zeros.
+#[cold]
+#[inline(never)]
+pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
+}
+
 #[cfg(test)]
 mod tests {
     use rand::rngs::StdRng;

@@ -19,7 +19,7 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use bytes::Bytes;
 use memchr::memmem::Finder;
 
-use super::spread;
+use super::{padded, spread};
 use crate::decode::selection::{Picks, Rows};
 use crate::{Malformed, Parsed};
 
@@ -101,7 +101,10 @@ impl ByteArrays {
 
     /// Fails unless the picked values are UTF-8.
     fn check_text(&self, picks: &Picks<'_>) -> Parsed<()> {
-        let is_text = |index: usize| simdutf8::basic::from_utf8(self.value(index)).is_ok();
+        let is_text = |index: usize| {
+            let value = self.value(index);
+            value.is_ascii() || simdutf8::basic::from_utf8(value).is_ok()
+        };
         let all_are_text = || {
             // Lengths below 128 are ASCII, so no character can reach from one value into the next.
             let all = &self.bytes[..self.starts[self.len()] as usize];
@@ -129,11 +132,6 @@ fn view(bytes: &[u8], place: Range<usize>, buffer: u32, offset: usize) -> u128 {
         Some(used) => head & used,
         None => u128::from(head as u64) | u128::from(buffer) << 64 | (offset as u128) << 96,
     }
-}
-
-#[cold]
-fn padded(bytes: &[u8]) -> [u8; 16] {
-    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
 }
 
 /// Builds views into pages, and copies values of which there are too few to keep their page for.
