@@ -47,7 +47,7 @@ fn footer(bytes: &[u8]) -> Parsed<()> {
 
 fn page_indexes(bytes: &[u8]) -> Parsed<()> {
     for pages in 0..4 {
-        assert!(page_index::claims(bytes, pages).map_or(true, |claims| claims.len() == pages));
+        assert!(page_index::statistics(bytes, pages).map_or(true, |found| found.len() == pages));
     }
     let (chunk, rows) = (4..1 << 20, 1 << 20);
     for page in page_index::locations(bytes, &chunk, rows)? {
