@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use datafusion_fastscan_common::metrics::count_fallback;
 use datafusion_fastscan_common::plan::file_scan;
+use datafusion_fastscan_common::upstream::dynamic_filters::SoundFilters;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -19,25 +20,49 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) fn replace_unless_pinned(
     plan: &Plan,
     replace: &mut dyn FnMut(&dyn ExecutionPlan) -> Option<Plan>,
-) -> Plan {
+) -> Result<Plan> {
     if let Some(new) = replace(plan.as_ref()) {
-        return new;
+        return Ok(new);
     }
     let children = plan.children().into_iter().map(|it| replace_unless_pinned(it, replace));
-    replace_children_if_necessary(Arc::clone(plan), children.collect()).unwrap_or_else(|refusal| {
+    let children = children.collect::<Result<_>>()?;
+    replace_children_if_necessary(Arc::clone(plan), children).or_else(|refusal| {
         log::debug!("{} keeps its own scans: {refusal}", plan.name());
-        left_to_stock(plan).unwrap_or_else(|_| Arc::clone(plan))
+        left_to_stock(plan).map_err(|cause| {
+            cause.context(format!(
+                "{} accepts no change to its Parquet scan, whose bounds may be wrong. \
+                 SET fastscan.enabled = false runs the scan as it is",
+                plan.name()
+            ))
+        })
     })
 }
 
 fn left_to_stock(plan: &Plan) -> Result<Plan> {
     let marked = Arc::clone(plan).transform_down(|node| {
-        let scan = file_scan(node.as_ref()).filter(|it| it.file_source.is::<ParquetSource>());
-        let Some(scan) = scan else { return Ok(Transformed::no(node)) };
-        count_fallback(scan.file_source.metrics(), 0, "pinned_by_parent");
-        Ok(Transformed::yes(DataSourceExec::from_data_source(without_file_bounds(scan)) as _))
+        let scan = file_scan(node.as_ref());
+        let source = scan.and_then(|scan| scan.file_source.downcast_ref::<ParquetSource>());
+        let Some((scan, source)) = scan.zip(source) else { return Ok(Transformed::no(node)) };
+        count_fallback(source.metrics(), 0, "pinned_by_parent");
+        let mut scan = without_file_bounds(scan);
+        if let Some(source) = without_pruning(source) {
+            scan.file_source = Arc::new(source);
+        }
+        Ok(Transformed::yes(DataSourceExec::from_data_source(scan) as _))
     });
     Ok(marked?.data)
+}
+
+/// `source`, if it has a filter, made to skip no rows by bounds or by dynamic filters. Nothing of
+/// ours runs in such a scan to judge them.
+fn without_pruning(source: &ParquetSource) -> Option<ParquetSource> {
+    let filter = source.filter()?;
+    let filter = SoundFilters::default().remove_others(&filter).unwrap_or(filter);
+    let mut options = source.table_parquet_options().clone();
+    options.global.pruning = false;
+    options.global.enable_page_index = false;
+    options.global.bloom_filter_on_read = false;
+    Some(source.with_predicate(filter).with_table_parquet_options(options))
 }
 
 /// DataFusion's opener turns a column with equal bounds into a constant, and so loses its NaNs.

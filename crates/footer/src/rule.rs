@@ -54,7 +54,7 @@ impl PhysicalOptimizerRule for NarrowFooters {
             scan.preserve_order |= plan.output_ordering().is_some();
             Some(DataSourceExec::from_data_source(scan) as _)
         };
-        allow_rereads(replace_unless_pinned(&plan, &mut narrow))
+        allow_rereads(replace_unless_pinned(&plan, &mut narrow)?)
     }
 
     fn name(&self) -> &str {
