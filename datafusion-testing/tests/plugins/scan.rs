@@ -11,7 +11,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_fastscan::FastscanExt;
 use futures::TryStreamExt;
 
-use crate::support::{Folder, Run, batch, encode, failure, ints, layout, run, session};
+use crate::support::{Folder, Run, batch, encode, failure, ints, layout, run, session, wide};
 
 const HOUR: i64 = 3_600_000_000;
 
@@ -222,5 +222,17 @@ async fn top_k_keeps_its_winners_in_a_file_that_partitions_share() {
             .await;
         let query = table.check("SELECT * FROM t ORDER BY scattered LIMIT 10").await;
         assert_eq!(query.metric("top_k_rows_located"), 10);
+    }
+}
+
+#[tokio::test]
+async fn row_groups_are_joined_only_while_they_hold_few_values() {
+    let folder = Folder::new();
+    folder.put("0.parquet", encode(&wide(64, 0..8192), layout(4096, 4096)));
+    let context = folder.open(FastscanExt::with_fastscan).await;
+    run(&context, "SET datafusion.execution.target_partitions = 1").await;
+    for (columns, batches) in [("c0", 1), ("*", 2)] {
+        let query = run(&context, &format!("SELECT {columns} FROM t")).await;
+        assert_eq!((query.rows.len(), query.metric("output_batches")), (8192, batches));
     }
 }
