@@ -26,6 +26,7 @@ use datafusion_fastscan_common::tasks::for_each_file;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
+use crate::commits::refuse_uncommitted;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
 use crate::store::FileStore;
@@ -118,22 +119,30 @@ struct CachingFormat {
 }
 
 impl CachingFormat {
-    /// Fails if `scan` reads the files of a Delta, Iceberg or Hudi table. A format is not told
-    /// its table's location, so this looks around the first file, and remotely only once.
+    /// Fails if `scan` would read rows that a table format or a writer's log rules out. A format
+    /// is not told its table's location, so this looks around the first file, and remotely only once.
     async fn refuse_managed(&self, session: &dyn Session, scan: &FileScanConfig) -> Result<()> {
         let store = FileStore::new(session.runtime_env().object_store(&scan.object_store_url)?);
-        let Some(file) = scan.file_groups.iter().flat_map(|group| group.iter()).next() else {
+        let files = scan.file_groups.iter().flat_map(|group| group.iter());
+        let objects: Vec<_> = files.map(|file| &file.object_meta).collect();
+        let Some(first) = objects.first() else {
             return Ok(());
         };
+        let mut tables = Vec::new();
         if store.is_local() || !self.is_plain.load(Ordering::Relaxed) {
-            let location = &file.object_meta.location;
-            let folder = location.parent().unwrap_or_default();
-            if let Some(table) = ManagedTable::around(&store, &folder).await {
-                return Err(table.refusal(&store));
-            }
-            self.is_plain.store(true, Ordering::Relaxed);
+            let folder = first.location.parent().unwrap_or_default();
+            tables = ManagedTable::around(&store, &folder).await;
+            self.is_plain.store(tables.is_empty(), Ordering::Relaxed);
         }
-        Ok(())
+        // A lone file may have been named, which is allowed.
+        if let Some(shared) = shared_folder(objects.iter().copied()) {
+            tables.extend(objects.iter().find_map(|object| {
+                let location = object.location.as_ref();
+                ManagedTable::with_data_file(location, &location[shared..])
+            }));
+        }
+        tables.iter().try_for_each(|table| table.check(&store))?;
+        refuse_uncommitted(session, &store, &objects, &tables).await
     }
 
     fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
@@ -145,16 +154,21 @@ fn is_enabled(session: &dyn Session) -> bool {
     FastscanOptions::of(session.config_options()).enabled
 }
 
+/// The length of the path of the deepest folder that holds all of `objects`, if they are several.
+fn shared_folder<'a>(objects: impl Iterator<Item = &'a ObjectMeta> + Clone) -> Option<usize> {
+    let locations = objects.map(|object| object.location.as_ref());
+    let (first, last) = (locations.clone().min()?, locations.max()?);
+    let pairs = first.split_inclusive('/').zip(last.split_inclusive('/'));
+    (first != last).then(|| pairs.take_while(|(a, b)| a == b).map(|(name, _)| name.len()).sum())
+}
+
 /// Drops what is hidden below the deepest folder that holds all of `objects`.
 fn visible(objects: &[ObjectMeta]) -> Vec<ObjectMeta> {
     let mut objects = objects.to_vec();
     objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
-    if let [first, .., last] = objects.as_slice() {
-        let shared =
-            first.location.parts().zip(last.location.parts()).take_while(|(a, b)| a == b).count();
+    if let Some(shared) = shared_folder(objects.iter()) {
         objects.retain(|object| {
-            let names =
-                object.location.as_ref().rsplit('/').take(object.location.parts().count() - shared);
+            let names = object.location.as_ref()[shared..].rsplit('/');
             !names.enumerate().any(|(height, name)| is_hidden(name, height > 0))
         });
     }

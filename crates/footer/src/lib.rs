@@ -23,6 +23,7 @@
 mod cache;
 mod column_use;
 mod columns;
+mod commits;
 mod damage;
 mod data;
 mod distrust;
@@ -67,6 +68,7 @@ pub use crate::factory::CachingReaderFactory;
 pub mod internal {
     /// Which version of a file is meant, and reads that return that version or fail.
     pub mod files {
+        pub use crate::commits::{Commits, Sieve, is_commit_marker};
         pub use crate::identity::{FileId, LocalVersion};
         pub use crate::store::FileStore;
         pub use crate::table_formats::ManagedTable;

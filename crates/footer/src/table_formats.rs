@@ -1,14 +1,17 @@
-//! Recognises the folder of a Delta, Iceberg or Hudi table.
+//! Recognises the folder of a table format, such as Delta or Iceberg, or of a Spark stream.
 //!
 //! Such a folder keeps the files of earlier versions beside the current ones, and only its log
 //! says which rows are live. Reading it as plain Parquet would return deleted and repeated rows.
 //! A listing shows a log that lies below it, for free. A log above it has to be looked for.
 
-use datafusion::common::{DataFusionError, plan_datafusion_err};
+mod names;
+
+use datafusion::common::{Result, plan_err};
 use datafusion_fastscan_common::file_names::is_hidden;
 use futures::{StreamExt, future};
 use object_store::path::Path;
 
+pub(crate) use self::names::after_uuid;
 use crate::store::FileStore;
 
 /// How many entries of a log folder are looked at. One remote request returns as many.
@@ -19,16 +22,23 @@ enum Format {
     Delta,
     Iceberg,
     Hudi,
+    SparkStream,
+    HiveAcid,
+    Paimon,
+    DuckLake,
 }
 
 impl Format {
-    const ALL: [Self; 3] = [Self::Delta, Self::Iceberg, Self::Hudi];
+    /// Those that their log gives away. The others are known by their files' [`names`].
+    const WITH_LOG: [Self; 4] = [Self::Delta, Self::Iceberg, Self::Hudi, Self::SparkStream];
 
-    fn log_folder(self) -> &'static str {
+    fn log_folder(self) -> Option<&'static str> {
         match self {
-            Self::Delta => "_delta_log",
-            Self::Iceberg => "metadata",
-            Self::Hudi => ".hoodie",
+            Self::Delta => Some("_delta_log"),
+            Self::Iceberg => Some("metadata"),
+            Self::Hudi => Some(".hoodie"),
+            Self::SparkStream => Some("_spark_metadata"),
+            Self::HiveAcid | Self::Paimon | Self::DuckLake => None,
         }
     }
 
@@ -52,17 +62,19 @@ pub struct ManagedTable {
 }
 
 impl ManagedTable {
-    /// Whether a folder called `name` may be a table's log.
-    pub fn may_be_log(name: &str) -> bool {
-        Format::ALL.iter().any(|format| format.log_folder() == name)
+    /// The table that has a data file at `location`, if its names show one. `below` is the part of it
+    /// that a listing found, and not the user.
+    pub fn with_data_file(location: &str, below: &str) -> Option<Self> {
+        let (format, root) = names::format_of(location, location.len() - below.len())?;
+        Some(Self { format, root: location[..root].to_owned() })
     }
 
     /// The table in whose log `location` lies. A folder's location ends in a slash.
     pub fn with_log_entry(location: &str) -> Option<Self> {
         let mut start = 0;
         while let Some((folder, rest)) = location[start..].split_once('/') {
-            let is_log = |it: &Format| it.log_folder() == folder && it.is_log_entry(rest);
-            if let Some(format) = Format::ALL.into_iter().find(is_log) {
+            let is_log = |it: &Format| it.log_folder() == Some(folder) && it.is_log_entry(rest);
+            if let Some(format) = Format::WITH_LOG.into_iter().find(is_log) {
                 return Some(Self { format, root: location[..start].to_owned() });
             }
             start += folder.len() + 1;
@@ -70,20 +82,20 @@ impl ManagedTable {
         None
     }
 
-    /// The table whose log lies beside `folder` or further up.
+    /// The tables whose logs lie beside `folder` or further up.
     ///
     /// A remote store is asked only if `folder` is a partition folder or is called `data`.
-    pub async fn above(store: &FileStore, folder: &Path) -> Option<Self> {
-        Self::first_with_log(store, candidates(folder.as_ref(), store.is_local())).await
+    pub async fn above(store: &FileStore, folder: &Path) -> Vec<Self> {
+        Self::with_logs(store, candidates(folder.as_ref(), store.is_local())).await
     }
 
     /// As [`Self::above`], but the log may also lie in `folder` itself.
-    pub async fn around(store: &FileStore, folder: &Path) -> Option<Self> {
+    pub async fn around(store: &FileStore, folder: &Path) -> Vec<Self> {
         let mut tables = candidates(folder.as_ref(), store.is_local());
         if !folder.filename().is_some_and(|name| name.contains('=') && !store.is_local()) {
-            tables.extend(Format::ALL.map(|format| Self::new(format, folder.as_ref())));
+            tables.extend(Format::WITH_LOG.map(|format| Self::new(format, folder.as_ref())));
         }
-        Self::first_with_log(store, tables).await
+        Self::with_logs(store, tables).await
     }
 
     /// Whether the file at `location` is one of this table's data files.
@@ -92,10 +104,16 @@ impl ManagedTable {
         below.is_some_and(|below| !below.split('/').rev().skip(1).any(|it| is_hidden(it, true)))
     }
 
-    /// The error that says how to read this table properly.
-    pub fn refusal(&self, store: &FileStore) -> DataFusionError {
+    /// Whether a Spark stream writes this table. Its log is [read](crate::commits), not refused.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.format == Format::SparkStream
+    }
+
+    /// Fails, and says how to read this table properly, unless its files can be read as Parquet.
+    pub fn check(&self, store: &FileStore) -> Result<()> {
         let root = store.show(&Path::parse(&self.root).unwrap_or_default());
         let (name, way_out) = match self.format {
+            Format::SparkStream => return Ok(()),
             Format::Delta => ("a Delta", "Read it with the table provider of delta-rs"),
             Format::Hudi => ("a Hudi", "Read it with the table provider of hudi-rs"),
             Format::Iceberg => (
@@ -103,26 +121,41 @@ impl ManagedTable {
                 "Use CREATE EXTERNAL TABLE … STORED AS ICEBERG, with its current \
                  metadata/….metadata.json file as the LOCATION",
             ),
+            Format::HiveAcid => (
+                "a transactional Hive",
+                "Read it through its metastore, or name one of its base or delta folders",
+            ),
+            Format::Paimon => ("a Paimon", "Read it with a Paimon reader, or name a file"),
+            Format::DuckLake => ("a DuckLake", "Read it through its catalog, or name a file"),
         };
-        plan_datafusion_err!(
-            "{root} is {name} table, as its {} folder shows. Reading its files as plain Parquet \
-             would return rows that were deleted or replaced. {way_out}",
-            self.format.log_folder()
+        let (relation, sign) = match self.format.log_folder() {
+            Some(log) => ("is", format!("its {log} folder shows")),
+            None => ("belongs to", "the names in it show".to_owned()),
+        };
+        plan_err!(
+            "{root} {relation} {name} table, as {sign}. Reading its files as plain Parquet would \
+             return rows that were deleted or replaced. {way_out}"
         )
+    }
+
+    /// The folder of this table's log.
+    pub(crate) fn log(&self) -> Result<Path> {
+        let folder = self.format.log_folder().unwrap_or_default();
+        Ok(Path::parse([&self.root, folder].concat())?)
     }
 
     fn new(format: Format, root: &str) -> Self {
         Self { format, root: if root.is_empty() { String::new() } else { format!("{root}/") } }
     }
 
-    async fn first_with_log(store: &FileStore, tables: Vec<Self>) -> Option<Self> {
+    async fn with_logs(store: &FileStore, tables: Vec<Self>) -> Vec<Self> {
         let found = future::join_all(tables.iter().map(|table| table.has_log(store))).await;
-        tables.into_iter().zip(found).find_map(|(table, found)| found.then_some(table))
+        tables.into_iter().zip(found).filter_map(|(table, found)| found.then_some(table)).collect()
     }
 
     /// A failure counts as no, since the user may have no rights outside their own folder.
     async fn has_log(&self, store: &FileStore) -> bool {
-        let Ok(log) = Path::parse([&self.root, self.format.log_folder()].concat()) else {
+        let Ok(log) = self.log() else {
             return false;
         };
         if let Some(path) = store.local_path(&log) {
@@ -153,9 +186,9 @@ fn candidates(mut folder: &str, cheap: bool) -> Vec<ManagedTable> {
             only_partitions && !parent.rsplit('/').next().is_some_and(|it| it.contains('='));
         let is_likely = |format: &Format| match format {
             Format::Iceberg => top_partition || iceberg_data,
-            Format::Delta | Format::Hudi => top_partition || cheap,
+            _ => top_partition || cheap,
         };
-        let likely = Format::ALL.into_iter().filter(is_likely);
+        let likely = Format::WITH_LOG.into_iter().filter(is_likely);
         tables.extend(likely.map(|format| ManagedTable::new(format, parent)));
         folder = parent;
     }
@@ -188,7 +221,7 @@ mod tests {
         assert_eq!(candidates("t/data", false), [ManagedTable::new(Format::Iceberg, "t")]);
         assert_eq!(
             candidates("t/a=1/b=2", false),
-            Format::ALL.map(|it| ManagedTable::new(it, "t"))
+            Format::WITH_LOG.map(|it| ManagedTable::new(it, "t"))
         );
     }
 }

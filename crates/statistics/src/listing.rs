@@ -19,7 +19,7 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion_fastscan_common::file_names::FileKind;
 use datafusion_fastscan_common::tasks::for_each_file;
-use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
+use datafusion_fastscan_footer::internal::files::{FileId, FileStore, Sieve};
 use object_store::path::Path;
 
 use self::lister::{Lister, stock_cache_key};
@@ -92,6 +92,7 @@ impl<'a> Files<'a> {
         let previous = self.caches.statistics.get(&self.key);
         let previous = previous.as_ref();
         let (mut files, mut not_parquet) = (Vec::new(), Vec::new());
+        let mut sieve = Sieve::new(self.session, &self.store, previous.map(|it| &it.commits));
         match (self.location, previous) {
             (Location::Fixed { .. }, Some(previous)) => return Ok(Arc::clone(previous)),
             (Location::Fixed { files: fixed, .. }, None) => {
@@ -109,9 +110,9 @@ impl<'a> Files<'a> {
                         selection: Arc::new(Selection::new(url, listed, ignore, prefix)),
                         store: Arc::clone(&self.store),
                         previous: previous.cloned(),
-                        managed: Arc::default(),
+                        signs: Arc::default(),
                     };
-                    let mut found = lister.list(self.session).await?;
+                    let mut found = lister.list(self.session, &mut sieve).await?;
                     not_parquet.append(&mut self.take_other_formats(&lister, &mut found).await?);
                     files.append(&mut found);
                 }
@@ -121,6 +122,7 @@ impl<'a> Files<'a> {
         if let Some(previous) = previous
             && are_same(&previous.files, &files)
             && previous.not_parquet == not_parquet
+            && previous.commits == sieve.commits
         {
             return Ok(Arc::clone(previous));
         }
@@ -128,6 +130,7 @@ impl<'a> Files<'a> {
         files.dedup_by(|a, b| a.meta().location == b.meta().location);
         let mut snapshot = Snapshot::new(self.key.clone(), files, previous.map(AsRef::as_ref))?;
         snapshot.not_parquet = not_parquet;
+        snapshot.commits = sieve.commits;
         let snapshot = Arc::new(snapshot);
         self.caches.statistics.put(&snapshot);
         Ok(snapshot)

@@ -22,6 +22,7 @@ mod schemas;
 mod session;
 mod statistics {
     mod answers;
+    mod commits;
     mod folders;
     mod freshness;
     mod layouts;

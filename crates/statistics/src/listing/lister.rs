@@ -11,7 +11,9 @@ use datafusion::execution::cache::TableScopedPath;
 use datafusion::execution::cache::cache_manager::CachedFileList;
 use datafusion_fastscan_common::file_names::FileKind;
 use datafusion_fastscan_common::tasks::blocking;
-use datafusion_fastscan_footer::internal::files::{FileId, FileStore, ManagedTable};
+use datafusion_fastscan_footer::internal::files::{
+    FileId, FileStore, ManagedTable, Sieve, is_commit_marker,
+};
 use futures::{TryStreamExt, future};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -27,30 +29,47 @@ pub(super) struct Lister {
     pub store: Arc<FileStore>,
     /// Files that have not changed since this snapshot keep their ids.
     pub previous: Option<Arc<Snapshot>>,
-    /// The tables whose logs the listing has come across.
-    pub managed: Arc<Mutex<Vec<ManagedTable>>>,
+    pub signs: Arc<Mutex<Signs>>,
+}
+
+/// What a listing has come across that says which files count.
+#[derive(Default)]
+pub(super) struct Signs {
+    tables: Vec<ManagedTable>,
+    markers: Vec<Arc<FileId>>,
 }
 
 impl Lister {
     /// The files that may be data. It fails if a table format manages any of them.
-    pub async fn list(&self, session: &dyn Session) -> Result<Vec<Arc<FileId>>> {
-        let files = match session.runtime_env().cache_manager.get_list_files_cache_ttl() {
+    pub async fn list(
+        &self,
+        session: &dyn Session,
+        sieve: &mut Sieve<'_>,
+    ) -> Result<Vec<Arc<FileId>>> {
+        let mut files = match session.runtime_env().cache_manager.get_list_files_cache_ttl() {
             Some(_) => self.list_cached(session).await?,
             None => future::join(self.list_now(session), self.look_above()).await.0?,
         };
-        let is_named = |file: &Arc<FileId>| file.meta().location == *self.selection.url.prefix();
-        let holds_any = |table: &&ManagedTable| {
-            files.iter().any(|file| table.holds(&file.meta().location) && !is_named(file))
-        };
-        let refusal = self.managed.lock().iter().find(holds_any).map(|it| it.refusal(&self.store));
-        refusal.map_or(Ok(files), Err)
+        let Signs { tables, markers } = std::mem::take(&mut *self.signs.lock());
+        if matches!(&*files, [named] if named.meta().location == *self.selection.url.prefix()) {
+            return Ok(files);
+        }
+        for table in &tables {
+            if files.iter().any(|file| table.holds(&file.meta().location)) {
+                table.check(&self.store)?;
+            }
+        }
+        for file in sieve.take_uncommitted(&mut files, &tables, &markers).await? {
+            log::debug!("{} is not committed", self.store.show(&file.meta().location));
+        }
+        Ok(files)
     }
 
     async fn look_above(&self) {
         let url = &self.selection.url;
         if url.is_collection() || url.file_extension().is_none() {
-            let table = ManagedTable::above(&self.store, url.prefix()).await;
-            self.managed.lock().extend(table);
+            let tables = ManagedTable::above(&self.store, url.prefix()).await;
+            tables.into_iter().for_each(|table| self.note(table));
         }
     }
 
@@ -75,11 +94,15 @@ impl Lister {
 
     /// Whether all that matters in `folder` is partition folders with the same key as `sibling`.
     async fn holds_only_siblings(&self, folder: Path, sibling: &str) -> bool {
-        let (selection, sibling) = (Arc::clone(&self.selection), sibling.to_owned());
+        let (lister, sibling) = (self.clone(), sibling.to_owned());
+        let parent = if folder.is_root() { String::new() } else { format!("{folder}/") };
         let is_tidy = move |name: &str, is_folder: bool| match is_folder {
             true if has_same_key(name, &sibling) => true,
-            true => selection.hides(name, true) && !ManagedTable::may_be_log(name),
-            false => selection.hides(name, false) || selection.kind(name) == FileKind::Other,
+            true => local::Visitor::skips(&lister, &parent, name, true),
+            false => {
+                let selection = &lister.selection;
+                selection.hides(name, false) || selection.kind(name) == FileKind::Other
+            }
         };
         if let Some(path) = self.store.local_path(&folder) {
             return blocking(move || local::all_entries(path, is_tidy)).await.unwrap_or(false);
@@ -105,7 +128,7 @@ impl Lister {
         let cache = session.runtime_env().cache_manager.get_list_files_cache();
         if let Some(cached) = cache.as_ref().and_then(|cache| cache.get(&key)) {
             // DataFusion fills the cache too, without looking above the folder.
-            if self.previous.is_none() {
+            if self.previous.as_ref().is_none_or(|previous| !previous.commits.is_empty()) {
                 self.look_above().await;
             }
             return self.identify(&cached.files).await;
@@ -115,7 +138,7 @@ impl Lister {
         let is_one_file = listing.files.first().is_some_and(|it| it.location == *url.prefix());
         if let Some(cache) = cache
             && !is_one_file
-            && self.managed.lock().is_empty()
+            && self.signs.lock().tables.is_empty()
         {
             cache.put(&key, listing.clone());
         }
@@ -138,6 +161,10 @@ impl Lister {
         let mut files = Vec::new();
         for meta in objects {
             let location = meta.location.as_ref();
+            if meta.location.filename().is_some_and(is_commit_marker) {
+                self.signs.lock().markers.push(self.store.listed_id(meta.clone()));
+                continue;
+            }
             if !self.selection.includes(&meta.location) {
                 self.note_log(location);
                 continue;
@@ -146,6 +173,9 @@ impl Lister {
                 continue;
             }
             let known = self.previous.as_ref().and_then(|previous| previous.file(location));
+            if known.is_none() {
+                self.note_name(location);
+            }
             let same = |known: &&Arc<FileId>| match known.local_version() {
                 Some(_) => {
                     (known.meta().size, known.meta().last_modified)
@@ -194,11 +224,19 @@ impl Lister {
 
     /// Remembers the table in whose log `location` lies, if there is one.
     fn note_log(&self, location: &str) {
-        if let Some(table) = ManagedTable::with_log_entry(location) {
-            let mut managed = self.managed.lock();
-            if !managed.contains(&table) {
-                managed.push(table);
-            }
+        ManagedTable::with_log_entry(location).into_iter().for_each(|table| self.note(table));
+    }
+
+    /// Remembers the table format that names its data files like `location`, if there is one.
+    fn note_name(&self, location: &str) {
+        let table = ManagedTable::with_data_file(location, self.selection.below(location));
+        table.into_iter().for_each(|table| self.note(table));
+    }
+
+    fn note(&self, table: ManagedTable) {
+        let tables = &mut self.signs.lock().tables;
+        if !tables.contains(&table) {
+            tables.push(table);
         }
     }
 }
@@ -209,7 +247,7 @@ impl local::Visitor for Lister {
         if hidden && is_folder {
             self.note_log(&format!("{parent}{name}/"));
         }
-        hidden
+        hidden && (is_folder || !is_commit_marker(name))
     }
 
     fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>> {
@@ -223,13 +261,20 @@ impl local::Visitor for Lister {
                 next = position + 1;
                 Some(&previous.files[position])
             });
+            let path = || {
+                let invalid =
+                    |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
+                Path::parse(&location).map_err(invalid)
+            };
             match known.filter(|old| old.local_version() == Some(&version) && !old.is_outdated()) {
                 Some(old) => files.push(Arc::clone(old)),
+                None if location.rsplit('/').next().is_some_and(is_commit_marker) => {
+                    self.signs.lock().markers.push(self.store.local_id(path()?, version));
+                }
                 None if self.is_candidate(&location, version.size()) => {
-                    let invalid =
-                        |cause| exec_datafusion_err!("Cannot read the file {location:?}: {cause}");
-                    let location = Path::parse(&location).map_err(invalid)?;
+                    let location = path()?;
                     if self.selection.includes(&location) {
+                        self.note_name(location.as_ref());
                         files.push(self.store.local_id(location, version));
                     }
                 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::common::Result;
-use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
+use datafusion_fastscan_footer::internal::files::{Commits, FileId, FileStore};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
@@ -37,6 +37,8 @@ pub(crate) struct Snapshot {
     pub files: Vec<Arc<FileId>>,
     /// Files whose first bytes showed another format, in order of path.
     pub not_parquet: Vec<Arc<FileId>>,
+    /// What the writer recorded about which files count.
+    pub commits: Commits,
     pub statistics: Mutex<LoadedStatistics>,
     partitions: Mutex<Option<Arc<Partitions>>>,
     /// Each file's name in the index, once that is used.
@@ -68,6 +70,7 @@ impl Snapshot {
             key,
             files,
             not_parquet: Vec::new(),
+            commits: Commits::default(),
             statistics: Mutex::new(statistics),
             partitions: Mutex::default(),
             fingerprints: OnceLock::new(),
@@ -116,6 +119,7 @@ impl Snapshot {
             self.statistics.lock().columns.values().map(|column| column.memory_size()).sum();
         let fingerprints = self.fingerprints.get().map_or(0, |all| size_of_val(all.as_slice()));
         let others: usize = self.not_parquet.iter().map(|file| file.memory_size()).sum();
-        size_of::<Self>() + self.listing_bytes + others + columns + fingerprints
+        let listing = self.listing_bytes + others + self.commits.memory_size();
+        size_of::<Self>() + listing + columns + fingerprints
     }
 }

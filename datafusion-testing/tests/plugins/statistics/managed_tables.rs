@@ -1,9 +1,7 @@
-//! The folder of a Delta, Iceberg or Hudi table is not plain Parquet.
-
-use datafusion_fastscan::FooterExt;
+//! The folder of a table format, such as Delta or Iceberg, is not plain Parquet.
 
 use super::places::{Entry, Place};
-use crate::support::{failure, run, session, wide};
+use crate::support::{failure, run, wide};
 
 const COUNT: &str = "SELECT count(*) FROM t";
 /// A file of each format's log, the folder of its data, and how the error says to read it.
@@ -63,11 +61,7 @@ async fn the_footer_plug_in_alone_refuses_it_too() {
         for place in Place::both() {
             place.write(&format!("{data}day=a/0.parquet"), &wide(1, 0..2)).await;
             place.put(log, "{}").await;
-            let context = session(FooterExt::with_fastscan_footer);
-            context.register_object_store(&"memory://bucket".parse().unwrap(), place.store.clone());
-            let url = place.url(&format!("{data}day=a/"));
-            run(&context, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}'"))
-                .await;
+            let context = place.open_with_footer_plug_in(&format!("{data}day=a/")).await;
             assert!(failure(&context, COUNT).await.contains(way_out));
         }
     }
@@ -82,6 +76,36 @@ async fn its_neighbours_and_lookalikes_are_read() {
         place.write("lake/plain/data/0.parquet", &wide(1, 0..2)).await;
         for path in ["lake/plain/", "lake/plain/data/", "lake/p*/**/*.parquet"] {
             assert_eq!(place.query(Entry::Create, path, COUNT).await.unwrap(), ["2"], "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_format_without_a_log_in_sight_is_known_by_its_names() {
+    let uuid = "01b6a930-6564-409b-b8f4-ed1307790d7";
+    for (format, files) in [
+        ("Hive", [1, 2].map(|n| format!("delta_000000{n}_000000{n}_0000/0.parquet"))),
+        ("Paimon", [1, 2].map(|n| format!("bucket-0/data-{uuid}{n}-0.parquet"))),
+        ("DuckLake", [1, 2].map(|n| format!("ducklake-{uuid}{n}.parquet"))),
+    ] {
+        for place in Place::both() {
+            for file in &files {
+                place.write(&format!("lake/t/day=a/{file}"), &wide(1, 0..2)).await;
+            }
+            for entry in Entry::OURS {
+                for path in ["lake/", "lake/t/", "lake/t/day=a/", "lake/**/*.parquet"] {
+                    let error = place.query(entry, path, COUNT).await.unwrap_err();
+                    assert!(error.contains(format), "{entry:?} {path}: {error}");
+                }
+                let one_file = format!("lake/t/day=a/{}", files[0]);
+                assert_eq!(place.query(entry, &one_file, COUNT).await.unwrap(), ["2"]);
+                // Only a folder of Hive's holds a single transaction.
+                let (folder, _) = one_file.rsplit_once('/').unwrap();
+                let found = place.query(entry, &format!("{folder}/"), COUNT).await;
+                assert_eq!(found.ok(), (format == "Hive").then(|| vec!["2".to_owned()]));
+            }
+            let context = place.open_with_footer_plug_in("lake/t/day=a/").await;
+            assert!(failure(&context, COUNT).await.contains(format));
         }
     }
 }

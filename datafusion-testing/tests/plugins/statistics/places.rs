@@ -5,14 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
-use datafusion_fastscan::{FastscanContextExt, FastscanExt};
+use datafusion_fastscan::{FastscanContextExt, FastscanExt, FooterExt};
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use crate::support::{Folder, encode, execute, layout, session};
+use crate::support::{Folder, encode, execute, layout, run, session};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Entry {
@@ -131,6 +131,15 @@ impl Place {
             }
         }
         Ok(context)
+    }
+
+    /// As [`Self::open`], but DataFusion lists the files, in subfolders too.
+    pub async fn open_with_footer_plug_in(&self, path: &str) -> SessionContext {
+        let (context, url) = (session(FooterExt::with_fastscan_footer), self.url(path));
+        context.register_object_store(&"memory://bucket".parse().unwrap(), Arc::clone(&self.store));
+        run(&context, "SET datafusion.execution.listing_table_ignore_subdirectory = false").await;
+        run(&context, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}'")).await;
+        context
     }
 
     /// The sorted rows of `sql`, or the first error, with `path` as the table `t`.
