@@ -28,15 +28,9 @@ impl Location {
             let reason = "the location is empty or holds a control character";
             return Err(Problem::new(format!("{text:?}"), reason));
         }
-        let normalised = match split_scheme(text) {
-            None => local(text),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
-                // As for PyIceberg, `file://warehouse/t` is relative and names no host.
-                let path = rest.strip_prefix("//").unwrap_or(rest);
-                let after_host = path.strip_prefix("localhost");
-                local(after_host.filter(|p| p.starts_with('/')).unwrap_or(path))
-            }
-            Some((scheme, rest)) => remote(scheme, rest),
+        let normalised = match Place::of(text) {
+            Place::Local(path) => local(path),
+            Place::Remote { scheme, rest } => remote(scheme, rest),
         };
         match normalised {
             Ok(normalised) => Ok(Self(normalised.into())),
@@ -71,10 +65,47 @@ impl Location {
         Self(format!("{LOCAL_ROOT}{}", path.to_string_lossy().trim_end_matches('/')).into())
     }
 
+    /// The endings of a local path that start with a slash.
+    pub fn local_endings(&self) -> impl Iterator<Item = &str> {
+        let path = self.0.strip_prefix(LOCAL_ROOT).unwrap_or_default();
+        path.match_indices('/').map(|(slash, _)| &path[slash..])
+    }
+
     /// Whether `other` is this location or lies below it. `/a/t` does not contain `/a/t2`.
     pub fn contains(&self, other: &Self) -> bool {
         let rest = other.0.strip_prefix(&*self.0);
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+enum Place<'a> {
+    Local(&'a str),
+    Remote { scheme: &'a str, rest: &'a str },
+}
+
+impl<'a> Place<'a> {
+    fn of(text: &'a str) -> Self {
+        match split_scheme(text) {
+            None => Self::Local(text),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
+                // As for PyIceberg, `file://warehouse/t` is relative and names no host.
+                let path = rest.strip_prefix("//").unwrap_or(rest);
+                let after_host = path.strip_prefix("localhost");
+                Self::Local(after_host.filter(|p| p.starts_with('/')).unwrap_or(path))
+            }
+            Some((scheme, rest)) => Self::Remote { scheme, rest },
+        }
+    }
+}
+
+/// If `text` is a relative path, how it ends from whichever folder it is followed: `/b/c` for
+/// `../b/./c`.
+pub(crate) fn relative_ending(text: &str) -> Option<String> {
+    match Place::of(text) {
+        Place::Local(path) if !path.starts_with('/') => {
+            Some(local(&format!("/{path}")).ok()?.split_off(LOCAL_ROOT.len()))
+        }
+        _ => None,
     }
 }
 
@@ -149,6 +180,16 @@ mod tests {
             assert_eq!(parse(text).as_str(), "file:///a/b");
         }
         assert_eq!(parse("S3A://bucket/key/"), parse("s3://bucket/key"));
+    }
+
+    #[test]
+    fn only_a_relative_path_has_an_ending() {
+        for text in ["b/c", "../b/./c", "file://a/../b/c"] {
+            assert_eq!(relative_ending(text).as_deref(), Some("/b/c"), "{text}");
+        }
+        for text in ["/b/c", "file:///b/c", "s3://b/c"] {
+            assert_eq!(relative_ending(text), None, "{text}");
+        }
     }
 
     #[test]

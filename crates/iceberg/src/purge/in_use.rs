@@ -1,6 +1,6 @@
 //! Finds the files that another table needs: those of the snapshots that it still has.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -8,7 +8,7 @@ use iceberg::table::Table;
 
 use crate::avro::Decoded;
 use crate::error::Problem;
-use crate::location::Location;
+use crate::location::{Location, relative_ending};
 use crate::manifest::{ManifestReader, Totals, check_length, check_totals};
 use crate::metadata;
 use crate::read_error::ReadError;
@@ -30,6 +30,8 @@ pub(super) struct OtherTable {
 #[derive(Default)]
 pub(super) struct FilesInUse {
     pub files: Vec<Location>,
+    /// How its relative paths end. Their readers' working directory need not be ours.
+    pub endings: HashSet<String>,
     pub problems: Vec<Problem>,
 }
 
@@ -37,6 +39,7 @@ impl FilesInUse {
     /// A location that cannot be parsed is not one that a purge would delete.
     fn add(&mut self, path: &str) {
         self.files.extend(Location::parse(path));
+        self.endings.extend(relative_ending(path));
     }
 }
 

@@ -152,6 +152,15 @@ impl Neighbours<'_> {
         let mut problems = Vec::new();
         while let Some(mut found) = walks.next().await {
             problems.append(&mut found.problems);
+            if !found.endings.is_empty() {
+                for file in files.iter_mut() {
+                    let mut endings =
+                        file.location.local_endings().chain(file.entry.local_endings());
+                    if endings.any(|ending| found.endings.contains(ending)) {
+                        file.keep = Some(KeepReason::OtherTable);
+                    }
+                }
+            }
             let resolve = move |links: &mut Links| -> Vec<_> {
                 found.files.iter().flat_map(|file| links.chain(file)).collect()
             };
