@@ -4,7 +4,7 @@
 //! to scans. On the way DataFusion 55 finds columns by name, so that a filter on `customers.id`
 //! can land on `orders.id` (<https://github.com/apache/datafusion/issues/25244>,
 //! <https://github.com/apache/datafusion/issues/25296>). It also pushes filters below a fetch, and
-//! keeps them between the rounds of a recursive query.
+//! keeps them when it runs a plan again, for a recursive query or a join that spills.
 //!
 //! So each filter is followed down again here, by position, and only through operators that are
 //! known to allow it. A scan keeps a filter if that walk reaches it with the same keys. Dropping
@@ -24,7 +24,7 @@ use datafusion::physical_plan::buffer::BufferExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -35,6 +35,33 @@ use crate::casts::value_type;
 use crate::plan::file_scan;
 
 type Expr = Arc<dyn PhysicalExpr>;
+
+/// Whether an operator may be executed again, with its filter as the last time left it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Repeats {
+    Never,
+    WithSameRows,
+    WithOtherRows,
+}
+
+impl Repeats {
+    /// What `node` does with its input number `side`.
+    fn input_of(node: &dyn ExecutionPlan, side: usize) -> Self {
+        if node.is::<RecursiveQueryExec>() {
+            Self::WithOtherRows
+        } else if node.is::<NestedLoopJoinExec>() && side == 0 {
+            Self::WithSameRows
+        } else {
+            Self::Never
+        }
+    }
+
+    /// Whether the filter of `owner` stays sound. A join's describes its other input, but that of
+    /// a top-k or an aggregate rejects the very rows that it found before.
+    fn spare(self, owner: &dyn ExecutionPlan) -> bool {
+        self == Self::Never || (self == Self::WithSameRows && owner.is::<HashJoinExec>())
+    }
+}
 
 /// A filter that may drop rows of some operator's output, and its keys over that output.
 #[derive(Debug, Clone)]
@@ -73,8 +100,8 @@ impl SoundFilters {
     /// Those of each file scan in `plan`, in the order in which `transform_down` meets the scans.
     pub fn of_scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Self> {
         let mut scans = Vec::new();
-        let mut pending = vec![(plan, Vec::<Route>::new(), false)];
-        while let Some((node, mut routes, is_repeated)) = pending.pop() {
+        let mut pending = vec![(plan, Vec::<Route>::new(), Repeats::Never)];
+        while let Some((node, mut routes, repeats)) = pending.pop() {
             // Dropping a row below a fetch lets another take its place.
             if node.fetch().is_some() {
                 routes.clear();
@@ -85,11 +112,11 @@ impl SoundFilters {
                 scans.push(Self(over_table.collect()));
                 continue;
             }
-            let is_repeated = is_repeated || node.is::<RecursiveQueryExec>();
             for (side, child) in node.children().into_iter().enumerate().rev() {
                 let passed = routes.iter().filter_map(|route| pass(node.as_ref(), side, route));
-                let own = if is_repeated { None } else { own_route(node.as_ref(), side) };
-                pending.push((child, passed.chain(own).collect(), is_repeated));
+                let own = own_route(node.as_ref(), side).filter(|_| repeats.spare(node.as_ref()));
+                let repeats = repeats.max(Repeats::input_of(node.as_ref(), side));
+                pending.push((child, passed.chain(own).collect(), repeats));
             }
         }
         scans
