@@ -42,6 +42,14 @@ def test_int96_from_spark_reaches_the_year_9999(sql):
     assert sql("SELECT count(*) FROM t WHERE ts > '2100-01-01'") == [[1]]
 
 
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_int96_that_was_a_categorical(sql, write, unit):
+    days = pa.array([datetime.datetime(2020, 1, day) for day in (1, 2, 1)], pa.timestamp(unit))
+    write("t/a.parquet", {"ts": days.dictionary_encode()}, use_deprecated_int96_timestamps=True)
+    assert sql("SELECT ts FROM 't/'") == [[f"2020-01-0{day}T00:00:00"] for day in (1, 2, 1)]
+    assert sql("SELECT count(*) FROM 't/' WHERE ts > '2020-01-01'") == [[1]]
+
+
 def test_int96_declared_as_microseconds(sql):
     write_int96("t/a.parquet", [LAST_DAY])
     sql("CREATE EXTERNAL TABLE t (ts TIMESTAMP(6)) STORED AS PARQUET LOCATION 't/'")

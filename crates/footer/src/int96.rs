@@ -14,6 +14,7 @@ use datafusion::config::ParquetOptions;
 use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use datafusion_fastscan_common::adapter::TableTypes;
+use datafusion_fastscan_common::casts::value_type;
 use datafusion_fastscan_common::leaves::{item_of, leaf_types, with_item};
 
 const NANOSECONDS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
@@ -124,11 +125,13 @@ impl Retyping<'_> {
             self.next_leaf += 1;
             let is_int96 =
                 self.parquet.column(self.next_leaf - 1).physical_type() == Physical::INT96;
-            // Any other type comes from the writer's own Arrow schema.
-            if !is_int96 || *stored != NANOSECONDS {
-                return Arc::clone(field);
+            // Any other type comes from the writer's own Arrow schema. The parquet crate panics
+            // if that is a dictionary.
+            match value_type(stored) {
+                _ if !is_int96 => return Arc::clone(field),
+                &NANOSECONDS => (self.choose)(wanted.map(value_type)),
+                other => other.clone(),
             }
-            (self.choose)(wanted)
         };
         Arc::new(field.as_ref().clone().with_data_type(data_type))
     }
