@@ -138,6 +138,11 @@ impl FileAdapter {
         } else if self.can_convert(from, to) {
             let may_round = self.types == TableTypes::Declared;
             Some(Arc::new(Convert::new(input, Arc::clone(wanted), path.clone(), may_round)))
+        } else if to.is_null() && self.types == TableTypes::Inferred {
+            return Err(UnreadableColumn::error(format_args!(
+                "has {from} values in column {path}, which held only NULLs when the table was \
+                 created. Create the table again"
+            )));
         } else {
             None
         })

@@ -67,8 +67,9 @@ impl<'a> Sieve<'a> {
         markers: &[Arc<FileId>],
     ) -> Result<Vec<Arc<FileId>>> {
         let mut taken = markers::take_uncommitted(self, files, markers).await?;
-        for table in tables.iter().filter(|table| table.is_stream()) {
-            taken.append(&mut stream::take_uncommitted(self, files, table).await?);
+        let streams: Vec<_> = tables.iter().filter(|table| table.is_stream()).collect();
+        for table in &streams {
+            taken.append(&mut stream::take_uncommitted(self, files, table, &streams).await?);
         }
         Ok(taken)
     }

@@ -88,6 +88,12 @@ impl FileStore {
         Some(self.local_root.as_ref()?.join(location.as_ref()))
     }
 
+    /// Where a local `location` leads once its links are followed, if that is in this store.
+    pub(crate) fn without_links(&self, location: &Path) -> Option<Path> {
+        let real = self.local_path(location)?.canonicalize().ok()?;
+        Path::parse(real.strip_prefix(self.local_root.as_ref()?).ok()?.to_str()?).ok()
+    }
+
     /// The id of a local file that has just been listed.
     pub fn local_id(&self, location: Path, version: LocalVersion) -> Arc<FileId> {
         FileId::local(Arc::clone(&self.name), location, version)

@@ -6,6 +6,8 @@
 
 mod names;
 
+use std::borrow::Cow;
+
 use datafusion::common::{Result, plan_err};
 use datafusion_fastscan_common::file_names::is_hidden;
 use futures::{StreamExt, future};
@@ -59,6 +61,8 @@ pub struct ManagedTable {
     format: Format,
     /// The folder that holds the log, with a trailing slash unless it is the store's root.
     root: String,
+    /// A link by which the table was reached, and the folder below the root that it leads to.
+    link: Option<(String, String)>,
 }
 
 impl ManagedTable {
@@ -66,7 +70,7 @@ impl ManagedTable {
     /// that a listing found, and not the user.
     pub fn with_data_file(location: &str, below: &str) -> Option<Self> {
         let (format, root) = names::format_of(location, location.len() - below.len())?;
-        Some(Self { format, root: location[..root].to_owned() })
+        Some(Self { format, root: location[..root].to_owned(), link: None })
     }
 
     /// The table in whose log `location` lies. A folder's location ends in a slash.
@@ -74,8 +78,10 @@ impl ManagedTable {
         let mut start = 0;
         while let Some((folder, rest)) = location[start..].split_once('/') {
             let is_log = |it: &Format| it.log_folder() == Some(folder) && it.is_log_entry(rest);
-            if let Some(format) = Format::WITH_LOG.into_iter().find(is_log) {
-                return Some(Self { format, root: location[..start].to_owned() });
+            // `write.metadata.path` may give Iceberg's log any name.
+            let renamed = || names::is_iceberg_metadata(rest).then_some(Format::Iceberg);
+            if let Some(format) = Format::WITH_LOG.into_iter().find(is_log).or_else(renamed) {
+                return Some(Self { format, root: location[..start].to_owned(), link: None });
             }
             start += folder.len() + 1;
         }
@@ -86,12 +92,12 @@ impl ManagedTable {
     ///
     /// A remote store is asked only if `folder` is a partition folder or is called `data`.
     pub async fn above(store: &FileStore, folder: &Path) -> Vec<Self> {
-        Self::with_logs(store, candidates(folder.as_ref(), store.is_local())).await
+        Self::with_logs(store, candidates_above(store, folder)).await
     }
 
     /// As [`Self::above`], but the log may also lie in `folder` itself.
     pub async fn around(store: &FileStore, folder: &Path) -> Vec<Self> {
-        let mut tables = candidates(folder.as_ref(), store.is_local());
+        let mut tables = candidates_above(store, folder);
         if !folder.filename().is_some_and(|name| name.contains('=') && !store.is_local()) {
             tables.extend(Format::WITH_LOG.map(|format| Self::new(format, folder.as_ref())));
         }
@@ -100,8 +106,18 @@ impl ManagedTable {
 
     /// Whether the file at `location` is one of this table's data files.
     pub fn holds(&self, location: &Path) -> bool {
-        let below = location.as_ref().strip_prefix(&self.root);
+        let below = self.below(location);
         below.is_some_and(|below| !below.split('/').rev().skip(1).any(|it| is_hidden(it, true)))
+    }
+
+    /// The path from this table's root to `location`.
+    pub(crate) fn below<'a>(&self, location: &'a Path) -> Option<Cow<'a, str>> {
+        match &self.link {
+            None => location.as_ref().strip_prefix(&self.root).map(Cow::Borrowed),
+            Some((link, target)) => {
+                Some([target, location.as_ref().strip_prefix(link)?].concat().into())
+            }
+        }
     }
 
     /// Whether a Spark stream writes this table. Its log is [read](crate::commits), not refused.
@@ -145,7 +161,8 @@ impl ManagedTable {
     }
 
     fn new(format: Format, root: &str) -> Self {
-        Self { format, root: if root.is_empty() { String::new() } else { format!("{root}/") } }
+        let root = if root.is_empty() { String::new() } else { format!("{root}/") };
+        Self { format, root, link: None }
     }
 
     async fn with_logs(store: &FileStore, tables: Vec<Self>) -> Vec<Self> {
@@ -159,7 +176,8 @@ impl ManagedTable {
             return false;
         };
         if let Some(path) = store.local_path(&log) {
-            let mut entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+            let mut entries =
+                std::fs::read_dir(path).into_iter().flatten().flatten().take(MAX_LOG_ENTRIES);
             return entries.any(|it| self.format.is_log_entry(&it.file_name().to_string_lossy()));
         }
         let mut entries = store.inner().list(Some(&log)).take(MAX_LOG_ENTRIES);
@@ -172,6 +190,21 @@ impl ManagedTable {
     }
 }
 
+/// The candidates above `folder`, and above the place where its links lead.
+fn candidates_above(store: &FileStore, folder: &Path) -> Vec<ManagedTable> {
+    let mut tables = candidates(folder.as_ref(), store.is_local());
+    if let Some(real) = store.without_links(folder).filter(|real| real != folder) {
+        for mut table in candidates(real.as_ref(), true) {
+            if !tables.contains(&table) {
+                let target = format!("{}/", &real.as_ref()[table.root.len()..]);
+                table.link = Some((format!("{folder}/"), target));
+                tables.push(table);
+            }
+        }
+    }
+    tables
+}
+
 /// The tables that `folder` might be a part of. Unless looking is `cheap`, only the likely ones.
 fn candidates(mut folder: &str, cheap: bool) -> Vec<ManagedTable> {
     let (mut tables, mut only_partitions) = (Vec::new(), true);
@@ -180,13 +213,12 @@ fn candidates(mut folder: &str, cheap: bool) -> Vec<ManagedTable> {
         if is_hidden(name, true) {
             break;
         }
-        let iceberg_data = name == "data" && (cheap || only_partitions);
+        let iceberg_data = name == "data" && only_partitions;
         only_partitions &= name.contains('=');
         let top_partition =
             only_partitions && !parent.rsplit('/').next().is_some_and(|it| it.contains('='));
-        let is_likely = |format: &Format| match format {
-            Format::Iceberg => top_partition || iceberg_data,
-            _ => top_partition || cheap,
+        let is_likely = |format: &Format| {
+            cheap || top_partition || (iceberg_data && *format == Format::Iceberg)
         };
         let likely = Format::WITH_LOG.into_iter().filter(is_likely);
         tables.extend(likely.map(|format| ManagedTable::new(format, parent)));
@@ -207,6 +239,11 @@ mod tests {
             ("_delta_log/", table(Format::Delta, "")),
             ("t/.hoodie/hoodie.properties", table(Format::Hudi, "t")),
             ("t/metadata/v1.metadata.json", table(Format::Iceberg, "t")),
+            (
+                "t/log/00001-01b6a930-6564-409b-b8f4-ed1307790d72.metadata.json",
+                table(Format::Iceberg, "t"),
+            ),
+            ("t/log/2024.metadata.json", None),
             ("t/metadata/notes.json", None),
             ("t/metadata/", None),
             ("t/_delta_log", None),

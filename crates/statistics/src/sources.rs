@@ -5,7 +5,7 @@
 //! snapshot and in the index before it reads a footer. A new kind of source is added in `gather`.
 
 pub(crate) mod columns;
-mod footers;
+pub(crate) mod footers;
 pub(crate) mod gather;
 pub(crate) mod inference;
 pub(crate) mod proofs;

@@ -6,6 +6,7 @@
 
 pub(crate) mod answers;
 mod definition;
+mod folder_values;
 mod ordering;
 mod scan;
 pub(crate) mod stock;

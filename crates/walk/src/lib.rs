@@ -53,7 +53,7 @@ impl Folder {
     }
 }
 
-/// The entries of an open folder, in no particular order. Broken links are left out.
+/// The entries of an open folder, in no particular order.
 #[derive(Debug)]
 pub struct Entries {
     folder: Arc<Folder>,
@@ -104,6 +104,8 @@ pub enum Kind {
     File,
     /// A folder.
     Folder,
+    /// A link that leads nowhere.
+    BrokenLink,
     /// A pipe, a socket or a device.
     Other,
 }
@@ -129,7 +131,8 @@ impl Entry {
                 result => unless_missing(result, || entry.path())?,
             };
             let Some(metadata) = metadata else {
-                return Ok(None);
+                let is_there = entry.path().is_symlink();
+                return Ok(is_there.then_some(Self { entry, kind: Kind::BrokenLink, target }));
             };
             (file_type, target) = (metadata.file_type(), Some(Box::new(metadata)));
         }
@@ -190,6 +193,7 @@ mod tests {
         while let Some(entry) = entries.next().transpose()? {
             match entry.kind() {
                 Kind::Folder => found.extend(sizes(&entries.enter(&entry)?)?),
+                Kind::BrokenLink => found.push(0),
                 _ => found.extend(entry.metadata()?.map(|metadata| metadata.len())),
             }
         }
@@ -207,7 +211,7 @@ mod tests {
             symlink(at(target), at(link)).unwrap();
         }
         let root = Folder::root(temporary.path().to_owned());
-        assert_eq!(sizes(&root).unwrap(), [3, 3, 3]);
+        assert_eq!(sizes(&root).unwrap(), [0, 3, 3, 3]);
         symlink(temporary.path(), at("a/back")).unwrap();
         assert!(sizes(&root).unwrap_err().path.ends_with("back"));
     }

@@ -23,6 +23,7 @@ mod session;
 mod statistics {
     mod answers;
     mod commits;
+    mod folder_values;
     mod folders;
     mod freshness;
     mod layouts;

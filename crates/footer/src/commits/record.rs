@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion_fastscan_common::tasks::blocking;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use object_store::ObjectStoreExt;
 use serde::Deserialize;
 
@@ -24,6 +24,9 @@ pub(super) struct Changes {
     /// When the oldest of them was written, in milliseconds since 1970, if the record says.
     #[serde(skip)]
     pub oldest: Option<i64>,
+    /// How many were added to each folder, by the path that it had then, if the record says.
+    #[serde(skip)]
+    pub added_to: HashMap<Box<str>, usize>,
 }
 
 #[derive(Debug)]
@@ -48,7 +51,7 @@ impl Record {
         let bytes = async { store.inner().get(location).await?.bytes().await };
         let bytes = bytes.await.map_err(|cause| unreadable(cause.to_string()))?;
         let changes = blocking(move || parse(&bytes)).await?.map_err(unreadable)?;
-        let names = changes.added.iter().chain(&changes.removed);
+        let names = changes.added.iter().chain(&changes.removed).chain(changes.added_to.keys());
         let name_bytes = names.map(|name| name.len() + 2 * size_of_val(name)).sum();
         Ok(Self { file, changes, name_bytes })
     }

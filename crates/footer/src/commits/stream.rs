@@ -3,14 +3,17 @@
 //! `_spark_metadata/7` lists the files of batch 7. Every so often a batch is logged as in
 //! `9.compact`, which repeats all the batches before it.
 
+mod leftovers;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 use foldhash::HashSet;
 use futures::TryStreamExt;
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::record::{Changes, Record};
@@ -19,31 +22,56 @@ use crate::identity::FileId;
 use crate::store::FileStore;
 use crate::table_formats::{ManagedTable, after_uuid};
 
+/// What one stream has committed.
+struct Log<'a> {
+    store: &'a FileStore,
+    table: &'a ManagedTable,
+    folder: Path,
+    batches: &'a [Arc<Record>],
+    /// The names in all batches but the first, which alone can be large.
+    later: HashSet<&'a str>,
+}
+
+impl Log<'_> {
+    fn has(&self, name: &str) -> bool {
+        self.batches.first().is_some_and(|first| first.changes.added.contains(name))
+            || self.later.contains(name)
+    }
+}
+
+/// Takes out what the stream of `table` left behind. It is one of `streams`.
 pub(super) async fn take_uncommitted(
     sieve: &mut Sieve<'_>,
     files: &mut Vec<Arc<FileId>>,
     table: &ManagedTable,
+    streams: &[&ManagedTable],
 ) -> Result<Vec<Arc<FileId>>> {
-    // A file of another writer is no leftover of the stream's, so it counts.
-    let is_sparks = |file: &FileId| {
-        is_task_output(folder_and_name(file).1) && table.holds(&file.meta().location)
+    // Any other file is no leftover of this stream's, so it counts.
+    let may_be_own = |file: &FileId| {
+        let distance = |stream: &ManagedTable| distance_from(stream, &file.meta().location);
+        is_task_output(folder_and_name(file).1)
+            && distance(table)
+                .is_some_and(|own| streams.iter().filter_map(|it| distance(it)).all(|it| own <= it))
     };
-    if !files.iter().any(|file| is_sparks(file)) {
+    if !files.iter().any(|file| may_be_own(file)) {
         return Ok(Vec::new());
     }
-    let (store, log) = (sieve.store, table.log()?);
-    let batches = sieve.read(current_batches(store, &log).await?, parse).await?;
-    let Some((first, later)) = batches.split_first() else {
-        return Ok(Vec::new());
-    };
-    // Only the first can be large, and its names are in a set already.
-    let added: HashSet<_> = later.iter().flat_map(|it| &it.changes.added).map(|it| &**it).collect();
-    let is_logged = |name: &str| first.changes.added.contains(name) || added.contains(name);
+    let (store, folder) = (sieve.store, table.log()?);
+    let batches = &sieve.read(current_batches(store, &folder).await?, parse).await?;
+    let later = batches.iter().skip(1).flat_map(|it| &it.changes.added).map(|it| &**it).collect();
+    let log = Log { store, table, folder, batches, later };
     let is_leftover =
-        |file: &mut Arc<FileId>| !is_logged(folder_and_name(file).1) && is_sparks(file);
+        |file: &mut Arc<FileId>| !log.has(folder_and_name(file).1) && may_be_own(file);
     let leftovers: Vec<_> = files.extract_if(.., is_leftover).collect();
-    check_leftovers(store, &log, &batches, &leftovers).await?;
+    log.check_leftovers(&leftovers, files).await?;
     Ok(leftovers)
+}
+
+/// How many folders lie between `stream` and `file`, unless one of them is not a partition.
+fn distance_from(stream: &ManagedTable, file: &Path) -> Option<usize> {
+    let below = stream.below(file)?;
+    let mut folders = below.rsplit('/').skip(1);
+    folders.try_fold(0, |count, folder| folder.contains('=').then_some(count + 1))
 }
 
 /// Whether `name` is like `part-00000-<UUID>-c000.snappy.parquet`.
@@ -76,41 +104,6 @@ async fn current_batches(store: &FileStore, log: &Path) -> Result<Vec<Arc<FileId
     Ok(batches.into_values().map(|entry| store.listed_id(entry)).collect())
 }
 
-/// Fails if a file that the log lacks may be another job's, whose rows would be lost.
-async fn check_leftovers(
-    store: &FileStore,
-    log: &Path,
-    batches: &[Arc<Record>],
-    leftovers: &[Arc<FileId>],
-) -> Result<()> {
-    let written = |file: &FileId| file.meta().last_modified.timestamp_millis();
-    let Some(oldest) = leftovers.iter().min_by_key(|file| written(file)) else {
-        return Ok(());
-    };
-    let doubt = |cause: &str| -> DataFusionError {
-        exec_datafusion_err!(
-            "{} is not in the log of the Spark stream that writes there, {}. {cause}",
-            store.show(&oldest.meta().location),
-            store.show(log)
-        )
-    };
-    let start = |batch: &Arc<Record>| batch.changes.oldest.unwrap_or(written(&batch.file));
-    if batches.iter().all(|batch| written(oldest) < start(batch)) {
-        return Err(doubt(
-            "It is older than all that the log holds, so it may come from an earlier job as well \
-             as from a failed task. Move such files to a folder of their own, or delete them",
-        ));
-    }
-    match store.inner().head(&log.parent().unwrap_or_default().join("_SUCCESS")).await {
-        Err(object_store::Error::NotFound { .. }) => Ok(()),
-        Err(cause) => Err(cause.into()),
-        Ok(_) => Err(doubt(
-            "It may come from the batch job that left _SUCCESS as well as from a failed task. Move \
-             that job's files to a folder of their own, and delete _SUCCESS",
-        )),
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
@@ -125,7 +118,10 @@ fn parse(bytes: &[u8]) -> Result<Changes, String> {
     let mut changes = Changes::default();
     for entry in serde_json::Deserializer::from_slice(entries).into_iter() {
         let Entry { path, modification_time } = entry.map_err(|cause| cause.to_string())?;
-        changes.added.insert(path.rsplit('/').next().unwrap_or_default().into());
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", &path));
+        let folder = percent_decode_str(folder).decode_utf8_lossy();
+        *changes.added_to.entry(folder.into()).or_default() += 1;
+        changes.added.insert(name.into());
         changes.oldest = changes.oldest.into_iter().chain([modification_time]).min();
     }
     Ok(changes)

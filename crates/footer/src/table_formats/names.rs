@@ -24,7 +24,7 @@ pub(super) fn format_of(path: &str, chosen: usize) -> Option<(Format, usize)> {
 /// Hive pads its write IDs to seven digits, which tells `base_0000005` from `base_2024`. Impala
 /// does not, but writes a single ID twice, as in `delta_5_5`.
 fn is_transaction_folder(name: &str) -> bool {
-    let is_padded = |id: &str| id.len() == 7 && is_number(id);
+    let is_padded = |id: &str| id.len() == 7 && id.starts_with('0') && is_number(id);
     if let Some(rest) = name.strip_prefix("base_") {
         return rest.split('_').next().is_some_and(is_padded);
     }
@@ -36,6 +36,13 @@ fn is_transaction_folder(name: &str) -> bool {
         (is_padded(first) && is_padded(last))
             || (first == last && first.len() < 7 && is_number(first))
     })
+}
+
+/// Whether `name` is like `00001-<UUID>.metadata.json`, which is Iceberg's wherever it lies.
+pub(super) fn is_iceberg_metadata(name: &str) -> bool {
+    let rest = name.split_once('-').filter(|(version, _)| is_number(version));
+    let ending = rest.and_then(|(_, rest)| after_uuid(rest));
+    matches!(ending, Some(".metadata.json" | ".gz.metadata.json" | ".metadata.json.gz"))
 }
 
 fn is_number(text: &str) -> bool {
@@ -66,6 +73,7 @@ mod tests {
             ("t/delta_5_5/a_data.0.parq", Some((Format::HiveAcid, 2))),
             ("t/bucket-0/data-#-0.parquet", Some((Format::Paimon, 2))),
             ("t/ducklake-#-delete.parquet", Some((Format::DuckLake, 2))),
+            ("t/base_1000000/a.parquet", None),
             ("t/base_2024/a.parquet", None),
             ("t/base_20240101/a.parquet", None),
             ("t/delta_2024_01/a.parquet", None),

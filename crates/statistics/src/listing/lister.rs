@@ -19,7 +19,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parking_lot::Mutex;
 
-use super::selection::{Selection, has_same_key};
+use super::selection::{Selection, is_other_partition};
 use crate::listing::local::{self, LocalFile};
 use crate::listing::snapshot::Snapshot;
 
@@ -97,7 +97,7 @@ impl Lister {
         let (lister, sibling) = (self.clone(), sibling.to_owned());
         let parent = if folder.is_root() { String::new() } else { format!("{folder}/") };
         let is_tidy = move |name: &str, is_folder: bool| match is_folder {
-            true if has_same_key(name, &sibling) => true,
+            true if name == sibling || is_other_partition(name, &sibling) => true,
             true => local::Visitor::skips(&lister, &parent, name, true),
             false => {
                 let selection = &lister.selection;
@@ -248,6 +248,12 @@ impl local::Visitor for Lister {
             self.note_log(&format!("{parent}{name}/"));
         }
         hidden && (is_folder || !is_commit_marker(name))
+    }
+
+    fn needs(&self, location: &str) -> bool {
+        let name = location.rsplit('/').next().unwrap_or(location);
+        let is_data = self.selection.kind(location) == FileKind::Parquet || name.contains('=');
+        is_data && Path::parse(location).is_ok_and(|path| self.selection.includes(&path))
     }
 
     fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>> {

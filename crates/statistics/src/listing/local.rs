@@ -25,6 +25,9 @@ pub(crate) trait Visitor: Sync {
     /// Whether to pass over the entry `name` of the folder whose path in the store is `parent`.
     fn skips(&self, parent: &str, name: &str, is_folder: bool) -> bool;
 
+    /// Whether rows would be missing without what the broken link at `location` led to.
+    fn needs(&self, location: &str) -> bool;
+
     /// Turns a batch of files, in order of path, into the ids of those that are wanted.
     fn identify(&self, batch: Vec<LocalFile>) -> Result<Vec<Arc<FileId>>>;
 }
@@ -169,7 +172,12 @@ impl Walk<'_> {
                     jobs.push(Job::Read(entries.enter(&entry)?, format!("{location}{name}/")));
                 }
                 Kind::File => files.push(([location, name].concat(), entry)),
-                Kind::Other => {}
+                Kind::BrokenLink if self.visitor.needs(&[location, name].concat()) => {
+                    let cause =
+                        "it is a link whose target is gone. Restore that, or delete the link";
+                    return Err(Error { path: entry.path(), source: io::Error::other(cause) });
+                }
+                Kind::BrokenLink | Kind::Other => {}
             }
         }
         Ok(files)

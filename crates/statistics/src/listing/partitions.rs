@@ -1,6 +1,7 @@
 //! Hive partition values, parsed and filtered once for each folder rather than for each file.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, RecordBatch};
@@ -26,6 +27,7 @@ pub(crate) struct Partitions {
     folders: Vec<Vec<ScalarValue>>,
     /// Each file's folder.
     folder_of: Vec<u32>,
+    spare_keys: BTreeMap<String, Vec<u32>>,
 }
 
 impl Partitions {
@@ -46,7 +48,13 @@ impl Partitions {
                 folders.push(parse(listed, &files[0].meta().location, columns, store)?);
             }
         }
-        Ok(Self { columns: columns.clone(), folders, folder_of })
+        let spare_keys = spare_keys(files, listed, columns.len());
+        Ok(Self { columns: columns.clone(), folders, folder_of, spare_keys })
+    }
+
+    /// The keys of `key=value` folders that are not columns, each with the files in such folders.
+    pub fn spare_keys(&self) -> &BTreeMap<String, Vec<u32>> {
+        &self.spare_keys
     }
 
     pub fn columns(&self) -> &Fields {
@@ -103,10 +111,46 @@ pub(crate) fn partition_folders<'a>(
 ) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
     let url = listed.urls.iter().find(|url| url.strip_prefix(file).is_some());
     let below = url.and_then(|url| folder_name(file).strip_prefix(url.prefix().as_ref()));
-    let decode =
-        |text: &'a str| percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text));
-    let pairs = below.unwrap_or_default().split('/').filter_map(|folder| folder.split_once('='));
-    pairs.map(move |(key, value)| (decode(key), decode(value)))
+    below.unwrap_or_default().split('/').filter_map(key_and_value)
+}
+
+pub(crate) fn key_and_value(folder: &str) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
+    fn decode(text: &str) -> Cow<'_, str> {
+        percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text))
+    }
+    folder.split_once('=').map(|(key, value)| (decode(key), decode(value)))
+}
+
+/// The keys that follow the first `columns`, and those of the partition that the table lies in.
+fn spare_keys(
+    files: &[Arc<FileId>],
+    listed: &Listed,
+    columns: usize,
+) -> BTreeMap<String, Vec<u32>> {
+    let (mut keys, mut first) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    for files in by_folder(files) {
+        let (file, positions) = (&files[0].meta().location, first..first + files.len() as u32);
+        first = positions.end;
+        if !file.as_ref().contains('=') {
+            continue;
+        }
+        let Some(url) = listed.urls.iter().find(|url| url.strip_prefix(file).is_some()) else {
+            continue;
+        };
+        let location = if url.prefix() == file { folder_name(file) } else { url.prefix().as_ref() };
+        let above = location.rsplit('/').map_while(key_and_value);
+        for (key, value) in above.chain(partition_folders(listed, file).skip(columns)) {
+            if value != NULL_PARTITION {
+                keys.entry(key.into_owned()).or_default().extend(positions.clone());
+            }
+        }
+    }
+    // A path may have a key twice.
+    for files in keys.values_mut() {
+        files.sort_unstable();
+        files.dedup();
+    }
+    keys
 }
 
 /// The error for a file whose folders do not spell the partition columns `keys`.
@@ -157,6 +201,11 @@ fn parse_value(text: &str, data_type: &DataType) -> Result<ScalarValue> {
         return ScalarValue::try_new_null(data_type);
     }
     let value = ScalarValue::try_from_string(text.to_owned(), data_type)?;
+    if let (ScalarValue::Float32(Some(read)), Ok(written)) = (&value, text.parse::<f64>()) {
+        // No float is exactly 0.1, but one is written that way.
+        let fits = f64::from(*read) == written || read.to_string().parse() == Ok(written);
+        return if fits || read.is_nan() { Ok(value) } else { exec_err!("it would be rounded") };
+    }
     let finest = match value_type(data_type) {
         DataType::Date32 | DataType::Date64 => DataType::Timestamp(TimeUnit::Nanosecond, None),
         DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()),
@@ -171,7 +220,7 @@ fn parse_value(text: &str, data_type: &DataType) -> Result<ScalarValue> {
 
 /// The one folder that equalities in `filters` confine the table to, as deep as they go.
 ///
-/// Only plain text has a single spelling: the number 1 may be in `month=01`.
+/// Only plain text has a usual spelling: the number 1 may be in `month=01`.
 pub(crate) fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
     let folder = |column: &FieldRef| {
         let text = filters.iter().find_map(|filter| {
@@ -207,6 +256,7 @@ mod tests {
     fn a_value_is_never_rounded() {
         for (data_type, fits, rounds) in [
             (DataType::Decimal128(9, 2), "1.230", "1.239"),
+            (DataType::Float32, "0.1", "16777217"),
             (DataType::Date32, "9999-12-31", "2026-01-25T10:00:00"),
             (DataType::Timestamp(TimeUnit::Second, None), "2026-01-25", "2026-01-25 00:00:00.5"),
         ] {

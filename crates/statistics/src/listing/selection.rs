@@ -6,6 +6,7 @@ use glob::MatchOptions;
 use object_store::path::Path;
 
 use super::location::Listed;
+use super::partitions::key_and_value;
 
 /// A `*` stays within one name, and only `**` crosses folders.
 const AS_IN_A_SHELL: MatchOptions = MatchOptions {
@@ -89,7 +90,7 @@ impl Selection {
         let mut folders = below.split('/');
         folders.next_back();
         let fork = folders.zip(&self.partition).find(|(folder, wanted)| folder != wanted);
-        if fork.is_some_and(|(folder, wanted)| has_same_key(folder, wanted)) {
+        if fork.is_some_and(|(folder, wanted)| is_other_partition(folder, wanted)) {
             return false;
         }
         let Some(glob) = self.url.get_glob() else {
@@ -104,9 +105,9 @@ impl Selection {
     }
 }
 
-/// Whether two folders are partitions by the same column.
-pub(crate) fn has_same_key(a: &str, b: &str) -> bool {
-    a.split_once('=').zip(b.split_once('=')).is_some_and(|(a, b)| a.0 == b.0)
+/// Whether two folders hold different values of one key. `k=a-b` and `k=a%2Db` do not.
+pub(crate) fn is_other_partition(a: &str, b: &str) -> bool {
+    key_and_value(a).zip(key_and_value(b)).is_some_and(|(a, b)| a.0 == b.0 && a.1 != b.1)
 }
 
 #[cfg(test)]

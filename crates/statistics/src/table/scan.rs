@@ -38,6 +38,7 @@ use crate::rules::aggregate::LeafStatistics;
 use crate::sources::gather::{SelectedStatistics, TableSnapshot};
 use crate::sources::proofs::NanProofs;
 use crate::table::definition::Definition;
+use crate::table::folder_values::{check_repeated_key, check_spare_keys};
 use crate::table::ordering::orderings;
 
 /// The widest scan whose files get dense statistics merely for DataFusion's opener.
@@ -78,6 +79,10 @@ pub(crate) async fn plan(
             let schema = request.schema.table_schema().project(&request.projection)?;
             return Ok(Arc::new(EmptyExec::new(Arc::new(schema))) as _);
         }
+        // An adapter decides for itself where a column comes from.
+        if table.columns.adapter.is_none() {
+            check_spare_keys(&view, &selected, request.schema.file_schema().fields()).await?;
+        }
         let mut planner = Planner {
             table,
             request,
@@ -88,6 +93,7 @@ pub(crate) async fn plan(
             is_inexact: subset.drops_rows,
         };
         planner.choose_files(&metrics).await?;
+        planner.check_keys().await?;
         Ok(DataSourceExec::from_data_source(planner.config(source)?) as _)
     };
     files.with_snapshot(plan).await
@@ -247,6 +253,29 @@ impl Planner<'_> {
         let bytes = summary_metric(metrics).peak_memory_usage("statistics_bytes", 0);
         bytes.set(self.view.snapshot.memory_size());
         summary_metric(metrics).subset_time("statistics_load_time", 0).add_elapsed(started);
+        Ok(())
+    }
+
+    /// Checks the partition columns that the query touches against the files that it reads. Declared
+    /// columns come from the folders whatever the files hold, as in Hive.
+    async fn check_keys(&self) -> Result<()> {
+        let (columns, request, view) = (&self.table.columns, self.request, &self.view);
+        let has_footers = self.gathered.is_some() && columns.source.is_none();
+        if !has_footers
+            || columns.adapter.is_some()
+            || !columns.types_from.are_inferred(view.files.session, &view.snapshot.files)
+        {
+            return Ok(());
+        }
+        let in_files = request.schema.file_schema().fields().len();
+        for (position, key) in columns.partition_columns.iter().enumerate() {
+            let mut filtered = request.partition_filters.iter().flat_map(Expr::column_refs);
+            if request.projection.contains(&(in_files + position))
+                || filtered.any(|column| column.name == *key.name())
+            {
+                check_repeated_key(view, &self.selected, position).await?;
+            }
+        }
         Ok(())
     }
 

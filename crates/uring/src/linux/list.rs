@@ -136,6 +136,7 @@ impl Walk {
                     self.stack.push(Level::open(&directory, location)?);
                     continue;
                 }
+                Kind::BrokenLink => continue,
                 // `LocalFileSystem` shows pipes and devices in one kind of listing only.
                 Kind::Other if self.descend => continue,
                 Kind::File | Kind::Other => {}

@@ -157,12 +157,52 @@ async fn assert_refused(place: &Place, parts: [&str; 2]) {
 #[tokio::test]
 async fn a_file_that_may_be_another_jobs_is_an_error() {
     for place in streams().await {
-        place.put("lake/t/_SUCCESS", "").await;
-        assert_refused(&place, [&of_task(4), "batch job"]).await;
-        place.delete("lake/t/_SUCCESS").await;
+        for marker in ["lake/t/_SUCCESS", "lake/t/day=a/_SUCCESS"] {
+            place.put(marker, "").await;
+            assert_refused(&place, [&of_task(4), "batch job"]).await;
+            place.delete(marker).await;
+        }
+        place.delete(&format!("lake/t/day=a/{}", of_task(1))).await;
+        assert_refused(&place, [&of_task(4), "merged"]).await;
         log_at(&place, "19.compact", &[1, 2, 3], i64::MAX).await;
         assert_refused(&place, [&of_task(4), "earlier job"]).await;
     }
+}
+
+#[tokio::test]
+async fn a_log_without_batches_commits_nothing() {
+    let [local, _] = Place::both();
+    write(&local, format!("lake/t/{}", of_task(1)), 1).await;
+    std::fs::create_dir(local.url("lake/t/_spark_metadata")).unwrap();
+    assert_refused(&local, [&of_task(1), "not in the log"]).await;
+}
+
+#[tokio::test]
+async fn a_log_speaks_only_for_the_folders_that_its_stream_writes() {
+    for place in streams().await {
+        write(&place, format!("lake/t/backfill/day=a/{}", of_task(5)), 5).await;
+        for task in [6, 7] {
+            write(&place, format!("lake/t/day=b/{}", of_task(task)), task).await;
+        }
+        let entry = json!({"path": of_task(6), "modificationTime": 0});
+        place.put("lake/t/day=b/_spark_metadata/0", format!("v1\r\n{entry}\r\n")).await;
+        for (path, rows) in [
+            ("lake/t/", &["1", "2", "3", "5", "6"][..]),
+            ("lake/t/backfill/", &["5"]),
+            ("lake/t/day=b/", &["6"]),
+            ("lake/t/day=a/*[34].c000*", &["3"]),
+        ] {
+            assert_eq!(place.query(Entry::Create, path, ROWS).await.unwrap(), rows, "{path}");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_link_to_a_partition_does_not_hide_the_log() {
+    let [local, _] = streams().await;
+    std::os::unix::fs::symlink(local.url("lake/t/day=a"), local.url("today")).unwrap();
+    assert_eq!(local.query(Entry::Create, "today/", ROWS).await.unwrap(), ["1", "2", "3"]);
 }
 
 #[tokio::test]

@@ -129,7 +129,7 @@ async fn links_are_followed_and_a_loop_is_an_error() {
     let (folder, elsewhere) = (Folder::new(), Folder::new());
     symlink(elsewhere.write("a.parquet", &wide(1, 0..2)), folder.path().join("linked.parquet"))
         .unwrap();
-    symlink(folder.path().join("gone"), folder.path().join("dangling.parquet")).unwrap();
+    symlink(folder.path().join("gone"), folder.path().join("dangling")).unwrap();
     let context = folder.open(StatisticsExt::with_fastscan_statistics).await;
     assert_eq!(run(&context, "SELECT count(*) FROM t").await.rows, ["2"]);
     symlink(folder.path(), folder.path().join("loop")).unwrap();

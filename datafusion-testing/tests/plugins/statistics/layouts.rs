@@ -209,3 +209,20 @@ async fn a_folder_with_a_tables_name_does_not_fail_its_creation() {
     run(&context, &format!("CREATE TABLE \"{name}\" AS SELECT 1")).await;
     assert_eq!(run(&context, &format!("SELECT * FROM \"{name}\"")).await.rows, ["1"]);
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_broken_link_to_data_is_an_error() {
+    let [place, _] = Place::both();
+    write_digits(&place, &["t/a.parquet"]).await;
+    for (name, is_data) in [("b.parquet", true), ("day=1", true), ("latest", false)] {
+        let link = place.url(&format!("t/{name}"));
+        std::os::unix::fs::symlink("gone", &link).unwrap();
+        match place.query(Entry::Create, "t/", SUM).await {
+            Ok(rows) => assert!(!is_data && rows == ["1"], "{name}"),
+            Err(error) => assert!(is_data && error.contains(&link), "{error}"),
+        }
+        assert_eq!(place.query(Entry::Create, "t/a*", SUM).await.unwrap(), ["1"]);
+        std::fs::remove_file(link).unwrap();
+    }
+}

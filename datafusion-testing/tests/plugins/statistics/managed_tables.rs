@@ -109,3 +109,18 @@ async fn a_format_without_a_log_in_sight_is_known_by_its_names() {
         }
     }
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn it_is_refused_through_a_link_and_in_any_local_subfolder() {
+    for (log, _, way_out) in FORMATS {
+        let [place, _] = Place::both();
+        place.write("lake/t/files/0.parquet", &wide(1, 0..2)).await;
+        place.put(log, "{}").await;
+        std::os::unix::fs::symlink(place.url("lake/t/files"), place.url("link")).unwrap();
+        for path in ["lake/t/files/", "link/"] {
+            let error = place.query(Entry::Create, path, COUNT).await.unwrap_err();
+            assert!(error.contains(way_out), "{path}: {error}");
+        }
+    }
+}

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
+use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch, StructArray};
 use datafusion::prelude::{ParquetReadOptions, col};
+use datafusion_fastscan::FastscanExt;
 
 use super::places::{Entry, Place};
-use crate::support::{batch, ints, run, wide};
+use crate::support::{Folder, batch, failure, ints, run, wide};
 
 #[tokio::test]
 async fn later_nulls_in_a_required_column_are_seen() {
@@ -107,4 +108,14 @@ async fn later_nulls_in_a_required_struct_field_are_seen() {
     assert_eq!(run(&context, "SELECT count(*) FROM t WHERE s.c0 IS NULL").await.rows, ["1"]);
     let all = run(&context, "SELECT s FROM t").await.sorted();
     assert_eq!(all, ["{c0: 1}", "{c0: 2}", "{c0: NULL}"]);
+}
+
+#[tokio::test]
+async fn values_in_a_column_that_was_inferred_from_nulls_are_an_error_with_a_way_out() {
+    let folder = Folder::new();
+    folder.write("a.parquet", &batch([("x", Arc::new(NullArray::new(1)) as _)]));
+    let context = folder.open(FastscanExt::with_fastscan).await;
+    folder.write("b.parquet", &batch([("x", ints([5]))]));
+    let error = failure(&context, "SELECT x FROM t").await;
+    assert!(error.contains("b.parquet") && error.contains("Create the table again"), "{error}");
 }
