@@ -43,9 +43,12 @@ def test_int96_from_spark_reaches_the_year_9999(sql):
 
 
 @pytest.mark.parametrize("unit", ["us", "ns"])
-def test_int96_that_was_a_categorical(sql, write, unit):
+def test_int96_that_was_a_categorical(sql, write, unit, request):
     days = pa.array([datetime.datetime(2020, 1, day) for day in (1, 2, 1)], pa.timestamp(unit))
     write("t/a.parquet", {"ts": days.dictionary_encode()}, use_deprecated_int96_timestamps=True)
+    if request.node.callspec.params["sql"] in ("footer", "statistics"):
+        assert "a.parquet has column ts as a dictionary of INT96" in sql("SELECT ts FROM 't/'")
+        return
     assert sql("SELECT ts FROM 't/'") == [[f"2020-01-0{day}T00:00:00"] for day in (1, 2, 1)]
     assert sql("SELECT count(*) FROM 't/' WHERE ts > '2020-01-01'") == [[1]]
 

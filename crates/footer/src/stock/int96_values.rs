@@ -13,8 +13,10 @@ use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use datafusion::parquet::basic::Type as Physical;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::adapter::{TableTypes, UnreadableColumn};
 use datafusion_fastscan_common::leaves::leaf_types;
@@ -48,6 +50,7 @@ impl Int96Values {
             return Ok(());
         }
         let plain = ArrowReaderMetadata::try_new(Arc::clone(metadata), ArrowReaderOptions::new())?;
+        self.refuse_dictionaries(parquet, plain.schema())?;
         let checks = self.checks(metadata, plain.schema());
         if checks.iter().all(Option::is_none) {
             return Ok(());
@@ -79,6 +82,27 @@ impl Int96Values {
         Ok(())
     }
 
+    fn reads(&self, leaf: &ColumnDescriptor) -> bool {
+        self.columns.as_ref().is_none_or(|columns| columns.touches(&leaf.path().parts()[0]))
+    }
+
+    /// The opener follows the writer's Arrow schema, and panics on a dictionary of INT96.
+    fn refuse_dictionaries(&self, parquet: &SchemaDescriptor, plain: &Schema) -> Result<()> {
+        for (leaf, hinted) in parquet.columns().iter().zip(leaf_types(plain.fields())) {
+            let is_dictionary = matches!(hinted, DataType::Dictionary(..));
+            if is_dictionary && leaf.physical_type() == Physical::INT96 && self.reads(leaf) {
+                return Err(ParquetError::External(Box::new(UnreadableColumn::error(
+                    format_args!(
+                        "has column {} as a dictionary of INT96 times, which DataFusion's opener \
+                     cannot decode. Read it with the scan plug-in, or write it as plain timestamps",
+                        leaf.path().string()
+                    ),
+                ))));
+            }
+        }
+        Ok(())
+    }
+
     /// The check for each leaf of the file, given the type that the opener will decode.
     fn checks(&self, metadata: &ParquetMetaData, plain: &Schema) -> Vec<Option<Int96Check>> {
         let file = metadata.file_metadata();
@@ -94,14 +118,12 @@ impl Int96Values {
         let leaves =
             file.schema_descr().columns().iter().zip(decoded).zip(leaf_types(plain.fields()));
         let check = leaves.map(|((leaf, decoded), hinted)| {
-            let root = &leaf.path().parts()[0];
-            let is_read = self.columns.as_ref().is_none_or(|columns| columns.touches(root));
             // A writer that gave the leaf a type of its own wrote nothing that it cannot hold.
             let is_plain =
                 matches!(hinted, DataType::Timestamp(_, None)) && *hinted != MICROSECONDS;
             match Int96Check::of(leaf, decoded, self.types, &self.options) {
                 Some(Int96Check::WholeMicroseconds) if is_by_spark => None,
-                check if is_read && is_plain => check,
+                check if self.reads(leaf) && is_plain => check,
                 _ => None,
             }
         });
