@@ -10,7 +10,9 @@
 //! | `fastscan_register_parquet`, `fastscan_read_parquet` | `context` |
 //! | `FROM 'path'` after `fastscan_enable_url_table` | `url_table` |
 //! | Any Parquet `ListingTable` | `swap`, helped by `nullability` and `repeated_keys` |
+//! | One that we cannot take over | `checked` |
 
+mod checked;
 pub(crate) mod context;
 pub(crate) mod create;
 pub(crate) mod nullability;

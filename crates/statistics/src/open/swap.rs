@@ -16,6 +16,7 @@ use datafusion_fastscan_common::FastscanOptions;
 use parking_lot::Mutex;
 
 use crate::listing::cache::Caches;
+use crate::open::checked::CheckedTable;
 use crate::table::FastscanTable;
 use crate::table::stock::may_be_inferred;
 
@@ -56,6 +57,16 @@ impl SwapListingTables {
         provider: &Arc<dyn TableProvider>,
     ) -> Option<Arc<FastscanTable>> {
         self.look_up(provider)?.nullable
+    }
+
+    fn served_or_checked(
+        &self,
+        provider: &Arc<dyn TableProvider>,
+    ) -> Option<Arc<dyn TableProvider>> {
+        match self.replacement(provider) {
+            Some(table) => Some(table),
+            None => Some(Arc::new(CheckedTable::new(provider.downcast_ref()?, &self.caches)?)),
+        }
     }
 
     fn look_up(&self, provider: &Arc<dyn TableProvider>) -> Option<Replacement> {
@@ -101,7 +112,7 @@ impl OptimizerRule for SwapListingTables {
         if let LogicalPlan::TableScan(scan) = &mut plan
             && FastscanOptions::of(&config.options()).enabled
             && let Ok(provider) = source_as_provider(&scan.source)
-            && let Some(table) = self.replacement(&provider)
+            && let Some(table) = self.served_or_checked(&provider)
         {
             scan.source = provider_as_source(table);
             return Ok(Transformed::yes(plan));

@@ -226,3 +226,36 @@ async fn a_broken_link_to_data_is_an_error() {
         std::fs::remove_file(link).unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_encrypted_table_sees_new_files_and_leaves_none_out() {
+    for place in Place::both() {
+        let (context, key) = (place.session(), "30".repeat(16));
+        let copy = format!(
+            "COPY (SELECT 1 AS c0) TO '{}' OPTIONS (\
+             'format.crypto.file_encryption.encrypt_footer' 'true', \
+             'format.crypto.file_encryption.footer_key_as_hex' '{key}')",
+            place.url("t/day=a/0.parquet")
+        );
+        run(&context, &copy).await;
+        let file = place.get("t/day=a/0.parquet").await;
+        let create = format!(
+            "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}' \
+             OPTIONS ('format.crypto.file_decryption.footer_key_as_hex' '{key}')",
+            place.url("t/")
+        );
+        run(&context, &create).await;
+        assert_eq!(run(&context, SUM).await.rows, ["1"]);
+        place.put("t/day=b/0.parquet", file.clone()).await;
+        assert_eq!(run(&context, SUM).await.rows, ["2"]);
+
+        for odd in
+            ["t/beside.parquet", "t/day=a/sub/0.parquet", "t/day=a/0_0", "t/day=a/_0.parquet"]
+        {
+            place.put(odd, file.clone()).await;
+            let error = failure(&context, SUM).await;
+            assert!(error.contains(odd), "{error}");
+            place.delete(odd).await;
+        }
+    }
+}
