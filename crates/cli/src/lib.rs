@@ -6,6 +6,8 @@ mod catalog;
 mod console;
 mod demo;
 mod engine;
+#[cfg(feature = "json")]
+mod json_functions;
 mod json_operators;
 mod piped_table;
 mod printer;

@@ -34,6 +34,8 @@ pub async fn build(
 ) -> Result<SessionContext> {
     let mut builder =
         SessionStateBuilder::new().with_config(config(args, sql_on_stdin)?).with_default_features();
+    #[cfg(feature = "json")]
+    crate::json_functions::install(&mut builder)?;
     if !args.stock {
         builder = install(builder, &args.without);
     }
@@ -45,8 +47,6 @@ pub async fn build(
     let caches = Arc::clone(&runtime.cache_manager);
 
     let context = SessionContext::new_with_state(builder.with_runtime_env(runtime).build());
-    #[cfg(feature = "json")]
-    datafusion_functions_json::register_all(&mut *context.state_ref().write())?;
     let context =
         if args.stock { context.enable_url_table() } else { context.fastscan_enable_url_table() };
     context.refresh_catalogs().await?;
