@@ -9,6 +9,7 @@
 mod exec;
 mod owned_filter;
 pub(crate) mod rule;
+mod shortlist;
 pub(crate) mod source;
 mod split;
 mod top_k;

@@ -134,6 +134,33 @@ async fn top_k_reads_other_columns_for_the_winners_only() {
 }
 
 #[tokio::test]
+async fn top_k_ranks_only_the_best_of_rows_that_keep_improving() {
+    let table = Table::small().await;
+    for (order, improves) in [
+        ("ts DESC", true),
+        ("ratio DESC NULLS LAST, id", true),
+        ("id / 7 DESC, scattered", true),
+        ("nullif(id, 9001) DESC", true),
+        ("id", false),
+        ("scattered DESC", false),
+    ] {
+        let query = table.check(&format!("SELECT body FROM t ORDER BY {order} LIMIT 10")).await;
+        assert_eq!(query.metric("top_k_rows_displaced") > 0, improves, "{order}");
+    }
+}
+
+#[tokio::test]
+async fn a_large_dictionary_is_not_tested_for_a_few_pages() {
+    let table = Table::new(20_000, layout(20_000, 100)).await;
+    run(&table.context, "SET datafusion.execution.target_partitions = 1").await;
+    for (rows, is_by_code) in [(4000, false), (16_000, true)] {
+        let sql = format!("SELECT body FROM t WHERE id < {rows} AND id % 1000 = 7");
+        let query = table.check(&sql).await;
+        assert_eq!(query.metric("rows_tested_by_code") > 0, is_by_code, "{rows}");
+    }
+}
+
+#[tokio::test]
 async fn dates_and_truncated_times_prune_and_other_filters_say_why_not() {
     let table = Table::small().await;
     for predicate in ["ts::date = '1970-01-02'", "date_trunc('day', ts) = '1970-01-02T00:00:00Z'"] {

@@ -79,6 +79,8 @@ pub struct ChunkDecoder {
     pub(super) data_type: DataType,
     pub(super) table: PageTable,
     pub(super) rows: usize,
+    /// No row from this one on will be asked for.
+    pub(super) wanted_end: usize,
     dictionary: Option<Arc<Values>>,
     /// The dictionary as an array, for a column of dictionary type.
     dictionary_array: Option<ArrayRef>,
@@ -107,6 +109,7 @@ impl ChunkDecoder {
             data_type,
             table: PageTable::new(chunk, rows, index, block.max(1)),
             rows,
+            wanted_end: usize::MAX,
             dictionary: (chunk.column_type() == Physical::BOOLEAN)
                 .then(|| Arc::new(Values::Booleans)),
             dictionary_array: None,
@@ -120,6 +123,12 @@ impl ChunkDecoder {
     #[must_use]
     pub fn retaining(self, bytes: usize) -> Self {
         Self { retained_limit: bytes, ..self }
+    }
+
+    /// Says that the caller will stop before `row`, so that fewer rows repay a test of the dictionary.
+    #[must_use]
+    pub fn ending_at(self, row: usize) -> Self {
+        Self { wanted_end: row, ..self }
     }
 
     /// Takes pages from `cache`, and offers it those that it decompresses.

@@ -80,7 +80,8 @@ impl ChunkDecoder {
         let span = selection.span();
         self.table.check_listed(&span)?;
         // The rest of the chunk is likely to be selected at the same rate.
-        let windows_left = (self.rows - selection.window().start) / selection.window().len().max(1);
+        let rows_left = self.rows.min(self.wanted_end).saturating_sub(selection.window().start);
+        let windows_left = rows_left / selection.window().len().max(1);
         let expected_rows = selection.count().saturating_mul(windows_left.max(1));
         for at in self.table.covering(&span) {
             let page = &self.table.pages[at];
@@ -91,8 +92,7 @@ impl ChunkDecoder {
             }
             let has_codes = self.leaf.physical_type() == Physical::BOOLEAN
                 || page.stored.as_ref().is_some_and(|page| page.header.has_codes());
-            let entries = self.table.dictionary.as_ref().map_or(0, |page| page.header.values);
-            if has_codes && entries <= expected_rows.saturating_mul(2) {
+            if has_codes && self.dictionary_suits(expected_rows) {
                 self.judge_dictionary(predicate, verdicts)?;
             }
             if let Some(passing) = verdicts.known.as_ref().filter(|_| has_codes) {
@@ -115,6 +115,14 @@ impl ChunkDecoder {
             })?;
         }
         Ok(())
+    }
+
+    /// Whether testing each entry of the dictionary is no more work than testing `rows` rows.
+    pub fn dictionary_suits(&self, rows: usize) -> bool {
+        self.table
+            .dictionary
+            .as_ref()
+            .is_none_or(|page| page.header.values <= rows.saturating_mul(2))
     }
 
     /// Whether the dictionary has been supplied, and neither NULL nor any of its entries passes.

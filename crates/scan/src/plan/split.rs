@@ -30,21 +30,24 @@ pub(super) fn balance(scan: &mut FileScanConfig, config: &ConfigOptions) {
     } else {
         u64::MAX
     };
-    if !files(scan).any(|file| file.range.is_some() || file.effective_size() / 2 >= piece) {
-        return;
+    if files(scan).any(|file| file.effective_size() / 2 >= piece) {
+        for group in &mut scan.file_groups {
+            let whole = std::mem::take(group).into_inner().into_iter();
+            *group = whole.flat_map(|file| pieces(file, piece)).collect();
+        }
     }
-    for group in &mut scan.file_groups {
-        let whole = std::mem::take(group).into_inner().into_iter();
-        *group = whole.flat_map(|file| pieces(file, piece)).collect();
-    }
+    let is_part = |file: &PartitionedFile| file.range() != (0, file.object_meta.size);
     let mut ranges = HashMap::<_, Vec<_>>::new();
-    for file in files(scan).filter(|file| file.range.is_some()) {
+    for file in files(scan).filter(|file| is_part(file)) {
         ranges.entry(file.path().clone()).or_default().push(file.range());
+    }
+    if ranges.is_empty() {
+        return;
     }
     ranges.values_mut().for_each(|ranges| ranges.sort_unstable());
     for group in &mut scan.file_groups {
         let mut marked = std::mem::take(group).into_inner();
-        for file in &mut marked {
+        for file in marked.iter_mut().filter(|file| is_part(file)) {
             if ranges.get(file.path()).is_some_and(|ranges| tiles(ranges, file.object_meta.size)) {
                 file.extensions.insert(SharedByRows { partitions });
             }

@@ -28,6 +28,7 @@ use datafusion_fastscan_common::metrics::summary_metric;
 use datafusion_fastscan_common::plan::origin;
 use datafusion_fastscan_common::upstream::dynamic_filters::has_key_within_key;
 
+use super::shortlist::ShortlistExec;
 use super::source::{ScanSource, needs_stock_opener};
 use crate::spec::{FileNumber, Locator, WantedRows};
 
@@ -158,10 +159,12 @@ impl TopK {
             source = source
                 .with_stock(stock.with_predicate(conjunction(fixed.cloned().chain([on_table]))));
         }
+        let dropped = summary_metric(source.metrics()).counter("top_k_rows_displaced", 0);
         let mut scan = scan.clone();
         scan.file_source = Arc::new(source);
-        let sort = SortExec::new(order.clone(), DataSourceExec::from_data_source(scan))
-            .with_preserve_partitioning(true);
+        let input = DataSourceExec::from_data_source(scan);
+        let input = ShortlistExec { input, order: order.clone(), rows: self.rows, dropped };
+        let sort = SortExec::new(order.clone(), Arc::new(input)).with_preserve_partitioning(true);
         let sort = sort.with_fetch(Some(self.rows)).with_dynamic_filter_expr(threshold)?;
         Ok(Arc::new(
             SortPreservingMergeExec::new(order, Arc::new(sort)).with_fetch(Some(self.rows)),

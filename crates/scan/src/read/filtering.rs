@@ -128,6 +128,12 @@ impl Run {
                     let supplied = decoder.leaves()[nth].supply(&no_rows, &bytes);
                     supplied.map_err(|cause| file.damaged(leaf, cause))?;
                 }
+                // Only a request is worth more tests than the rows themselves would take.
+                let rows = group.candidate.rows.count();
+                let is_flat = planned.repeated.is_none();
+                if file.is_local() && is_flat && !decoder.leaves()[nth].dictionary_suits(rows) {
+                    continue;
+                }
                 let (_timer, verdicts) =
                     (file.metrics.compute.timer(), group.verdicts.entry(condition.id).or_default());
                 if decoder

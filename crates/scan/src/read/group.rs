@@ -128,7 +128,8 @@ impl GroupReader {
                 data_type.clone(),
                 index(leaf),
                 block,
-            );
+            )
+            .ending_at(self.candidate.rows.span().end);
             Decoder::Flat(Box::new(decoder.retaining(if planned.is_reused {
                 RETAINED_BYTES
             } else {
