@@ -134,6 +134,26 @@ async fn top_k_reads_other_columns_for_the_winners_only() {
 }
 
 #[tokio::test]
+async fn top_k_takes_one_pass_if_a_few_small_files_hold_the_winners() {
+    let folder = Folder::new();
+    for n in 0..8 {
+        folder.write(&format!("{n}.parquet"), &rows(800).slice(n * 100, 100));
+    }
+    let (context, memory) = (folder.open(FastscanExt::with_fastscan).await, session(|it| it));
+    memory.register_batch("t", rows(800)).unwrap();
+    let table = Table { context, memory, _folder: folder };
+    for (clauses, located) in [
+        ("ORDER BY id DESC", 0),
+        ("ORDER BY ts", 0),
+        ("ORDER BY scattered", 3),
+        ("WHERE few = 1 ORDER BY id", 3),
+    ] {
+        let query = table.check(&format!("SELECT body FROM t {clauses} LIMIT 3")).await;
+        assert_eq!(query.metric("top_k_rows_located"), located, "{clauses}");
+    }
+}
+
+#[tokio::test]
 async fn top_k_ranks_only_the_best_of_rows_that_keep_improving() {
     let table = Table::small().await;
     for (order, improves) in [

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
 use memchr::memmem::Finder;
 use parquet::basic::Type as Physical;
 
@@ -25,6 +26,11 @@ pub trait Predicate: std::fmt::Debug {
 
     /// Which of `values` pass.
     fn test(&self, values: ArrayRef) -> Result<BooleanBuffer, Self::Error>;
+
+    /// Whether a NULL of `data_type` passes, unless that fails. Each chunk asks this.
+    fn passes_null(&self, data_type: &DataType) -> Option<bool> {
+        self.test(new_null_array(data_type, 1)).ok().map(|mask| mask.value(0))
+    }
 
     /// Bytes that every passing value contains. Pages are searched for them first.
     fn required_substring(&self) -> Option<&[u8]> {
@@ -144,10 +150,9 @@ impl ChunkDecoder {
             return Ok(());
         }
         let Some(entries) = self.dictionary()?.map(Values::len) else { return Ok(()) };
-        let test = |values: ArrayRef| predicate.test(values).ok();
         let null_passes = match self.leaf.max_def_level() {
             0 => Some(None),
-            _ => test(new_null_array(&self.data_type, 1)).map(|mask| Some(mask.value(0))),
+            _ => predicate.passes_null(&self.data_type).map(Some),
         };
         // Testing by value meets the same error again if a selected row is to blame.
         let Some((mask, null_passes)) = self.test_entries(predicate).zip(null_passes) else {

@@ -1,9 +1,11 @@
 //! Splits a condition into tests of single slots, which can run on dictionary codes.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::prep_null_mask_filter;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
@@ -108,6 +110,7 @@ pub(crate) struct Condition {
     expr: Expr,
     schema: SchemaRef,
     substring: Option<Vec<u8>>,
+    passes_null: OnceLock<Option<bool>>,
 }
 
 impl Condition {
@@ -127,6 +130,7 @@ impl Condition {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             schema: Arc::new(Schema::new(slots.iter().map(nullable).collect::<Fields>())),
             substring: split_conjunction(expr).into_iter().find_map(required_substring),
+            passes_null: OnceLock::new(),
             expr: renumbered.data,
             slots,
         })
@@ -154,6 +158,11 @@ impl Predicate for Condition {
     fn test(&self, values: ArrayRef) -> Result<BooleanBuffer> {
         let rows = values.len();
         self.evaluate(vec![values], rows)
+    }
+
+    fn passes_null(&self, data_type: &DataType) -> Option<bool> {
+        let test = || Some(self.test(new_null_array(data_type, 1)).ok()?.value(0));
+        *self.passes_null.get_or_init(test)
     }
 
     fn required_substring(&self) -> Option<&[u8]> {

@@ -245,7 +245,7 @@ fn with_top_k(plan: &Plan, may_read_keys_first: bool) -> Result<Option<Plan>> {
     };
     let Some(scan) = file_scan(node.as_ref()) else { return Ok(None) };
     let Some(source) = scan.file_source.downcast_ref::<ScanSource>() else { return Ok(None) };
-    let top_k = TopK::of(sort, scan, source).filter(|_| may_read_keys_first);
+    let top_k = TopK::of(sort, scan, source, order.as_ref()).filter(|_| may_read_keys_first);
     if order.is_none() && top_k.is_none() {
         return Ok(None);
     }

@@ -26,10 +26,12 @@ use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion_fastscan_common::AccessTree;
 use datafusion_fastscan_common::metrics::summary_metric;
 use datafusion_fastscan_common::plan::origin;
+use datafusion_fastscan_common::pruning::FileBounds;
 use datafusion_fastscan_common::upstream::dynamic_filters::has_key_within_key;
 
 use super::shortlist::ShortlistExec;
 use super::source::{ScanSource, needs_stock_opener};
+use crate::prune::order::ReadOrder;
 use crate::spec::{FileNumber, Locator, WantedRows};
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -37,6 +39,8 @@ type Expr = Arc<dyn PhysicalExpr>;
 /// With more winners than this, or more than one row in this many, most pages have one.
 const MAX_ROWS: usize = 10_000;
 const MIN_ROWS_PER_WINNER: usize = 16;
+/// Starting a second scan costs about as much as decoding this many values.
+const MIN_VALUES_SAVED: usize = 64 << 10;
 
 /// A sort with a limit, as the scan below it sees that sort.
 #[derive(Debug, Clone)]
@@ -47,7 +51,12 @@ pub(super) struct TopK {
 
 impl TopK {
     /// The top-k that `sort` takes of all the rows of `scan`, if finding its rows first can pay.
-    pub fn of(sort: &SortExec, scan: &FileScanConfig, source: &ScanSource) -> Option<Self> {
+    pub fn of(
+        sort: &SortExec,
+        scan: &FileScanConfig,
+        source: &ScanSource,
+        order: Option<&ReadOrder>,
+    ) -> Option<Self> {
         let rows = sort.fetch().filter(|rows| (1..=MAX_ROWS).contains(rows))?;
         let key = |key: &PhysicalSortExpr| {
             let origin =
@@ -62,17 +71,18 @@ impl TopK {
             access.resolve(source.table_schema().file_schema().fields()).leaves.len()
         };
         let key_exprs = || keys.iter().map(|(key, _)| Arc::clone(key));
-        let saves_leaves = leaves(&mut key_exprs().chain(source.projection()?.expr_iter()))
-            > leaves(&mut key_exprs());
-        let has_many_rows = scan
-            .statistics()
-            .num_rows
-            .get_value()
-            .is_none_or(|all| *all >= rows * MIN_ROWS_PER_WINNER);
+        let other_leaves = leaves(&mut key_exprs().chain(source.projection()?.expr_iter()))
+            - leaves(&mut key_exprs());
+        let all = scan.statistics().num_rows.get_value().copied();
+        let has_many_rows = all.is_none_or(|all| all >= rows * MIN_ROWS_PER_WINNER);
+        let read =
+            all.zip(order).and_then(|(all, order)| rows_read(scan, source, order, all, rows));
+        let saves_values =
+            other_leaves.saturating_mul(read.unwrap_or(usize::MAX)) >= MIN_VALUES_SAVED;
         // The filter runs in both scans, and must pass the same rows.
         let is_repeatable = !source.filter().is_some_and(|filter| is_volatile(&filter))
             && source.needs_stock_opener().is_none();
-        (saves_leaves && has_many_rows && is_repeatable).then_some(Self { keys, rows })
+        (saves_values && has_many_rows && is_repeatable).then_some(Self { keys, rows })
     }
 
     /// Leaves in `scan` only the files that hold winners, and marks those rows.
@@ -170,4 +180,25 @@ impl TopK {
             SortPreservingMergeExec::new(order, Arc::new(sort)).with_fetch(Some(self.rows)),
         ))
     }
+}
+
+/// About how many of `all` rows one pass would read to find `wanted`, if the files' bounds show
+/// that it can leave most of the files unread.
+fn rows_read(
+    scan: &FileScanConfig,
+    source: &ScanSource,
+    order: &ReadOrder,
+    all: usize,
+    wanted: usize,
+) -> Option<usize> {
+    // The best file may have no row that passes a filter.
+    let filter = source.filter();
+    if !filter.iter().flat_map(split_conjunction).all(|it| it.is::<DynamicFilterPhysicalExpr>()) {
+        return None;
+    }
+    let bounds =
+        scan.file_groups.iter().flat_map(FileGroup::iter).next()?.extension::<FileBounds>()?;
+    // Each partition starts on a file before any threshold is known.
+    let files = order.contenders(bounds)?.max(scan.file_groups.len());
+    (files * 2 <= bounds.files).then(|| all / bounds.files * files + wanted)
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::make_comparator;
+use datafusion::arrow::array::{Array, make_comparator};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::physical_expr::PhysicalExpr;
@@ -39,6 +39,20 @@ impl ReadOrder {
     pub fn comparator(&self, bounds: &Bounds) -> Option<impl Fn(usize, usize) -> Ordering + use<>> {
         let best = if self.options.descending { &bounds.max } else { &bounds.min };
         make_comparator(best, best, SortOptions { nulls_first: false, ..self.options }).ok()
+    }
+
+    /// How many of `files` reach into the range of the best one, or have no bounds to tell.
+    pub fn contenders(&self, files: &FileBounds) -> Option<usize> {
+        let bounds = files.columns.get(&self.path)?;
+        let compare = self.comparator(bounds)?;
+        let leader = (0..files.files).min_by(|a, b| compare(*a, *b))?;
+        let (best, worst) = match self.options.descending {
+            true => (&bounds.max, &bounds.min),
+            false => (&bounds.min, &bounds.max),
+        };
+        let reaches = make_comparator(best, worst, self.options).ok()?;
+        let contends = |file: &usize| best.is_null(*file) || reaches(*file, leader).is_le();
+        worst.is_valid(leader).then(|| (0..files.files).filter(contends).count())
     }
 
     /// Orders `files` if their provider gave them bounds, and returns whether it did.
