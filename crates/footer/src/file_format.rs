@@ -26,11 +26,9 @@ use datafusion_fastscan_common::tasks::for_each_file;
 use object_store::{ObjectMeta, ObjectStore};
 
 use crate::cache::FooterCache;
-use crate::commits::refuse_uncommitted;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
 use crate::store::FileStore;
-use crate::table_formats::ManagedTable;
 use crate::write::sort_keys::with_leaves_as_sort_keys;
 
 /// Drops the cached listings of unnamed tables that hold `object`, so that the next
@@ -81,7 +79,6 @@ impl CachingFormatFactory {
         Arc::new(CachingFormat {
             stock,
             cache: Arc::clone(&self.cache),
-            is_plain: false.into(),
             has_inferred: false.into(),
         })
     }
@@ -112,39 +109,11 @@ impl FileFormatFactory for CachingFormatFactory {
 struct CachingFormat {
     stock: Arc<dyn FileFormat>,
     cache: Arc<FooterCache>,
-    /// Whether a scan has found that no table format manages this table's files.
-    is_plain: AtomicBool,
     /// Whether the table's schema came from [`Self::infer_schema`].
     has_inferred: AtomicBool,
 }
 
 impl CachingFormat {
-    /// Fails if `scan` would read rows that a table format or a writer's log rules out. A format
-    /// is not told its table's location, so this looks around the first file, and remotely only once.
-    async fn refuse_managed(&self, session: &dyn Session, scan: &FileScanConfig) -> Result<()> {
-        let store = FileStore::new(session.runtime_env().object_store(&scan.object_store_url)?);
-        let files = scan.file_groups.iter().flat_map(|group| group.iter());
-        let objects: Vec<_> = files.map(|file| &file.object_meta).collect();
-        let Some(first) = objects.first() else {
-            return Ok(());
-        };
-        let mut tables = Vec::new();
-        if store.is_local() || !self.is_plain.load(Ordering::Relaxed) {
-            let folder = first.location.parent().unwrap_or_default();
-            tables = ManagedTable::around(&store, &folder).await;
-            self.is_plain.store(tables.is_empty(), Ordering::Relaxed);
-        }
-        // A lone file may have been named, which is allowed.
-        if let Some(shared) = shared_folder(objects.iter().copied()) {
-            tables.extend(objects.iter().find_map(|object| {
-                let location = object.location.as_ref();
-                ManagedTable::with_data_file(location, &location[shared..])
-            }));
-        }
-        tables.iter().try_for_each(|table| table.check(&store))?;
-        refuse_uncommitted(session, &store, &objects, &tables).await
-    }
-
     fn options(&self, session: &dyn Session) -> Option<&TableParquetOptions> {
         if is_enabled(session) { plain_parquet_options(self) } else { None }
     }
@@ -271,7 +240,6 @@ impl FileFormat for CachingFormat {
         if !is_enabled(session) {
             return self.stock.create_physical_plan(session, scan).await;
         }
-        self.refuse_managed(session, &scan).await?;
         match self.stock.downcast_ref::<ParquetFormat>() {
             Some(stock) if self.has_inferred.load(Ordering::Relaxed) => {
                 let mut options = stock.options().clone();

@@ -38,6 +38,7 @@ mod identity;
 mod inference;
 mod int96;
 mod layout;
+mod listing_tables;
 mod merge;
 mod metrics;
 mod narrowing;
@@ -140,6 +141,10 @@ impl FooterExt for SessionStateBuilder {
         );
         function::install(&mut self, &cache);
         upstream::sort_pushdown::install(&mut self);
+        session::offer_logical_rule(
+            &mut self,
+            Arc::<listing_tables::CheckListingTables>::default(),
+        );
         session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
         session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));

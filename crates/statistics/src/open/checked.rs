@@ -7,12 +7,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Field, Fields, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
-use datafusion::common::{Constraints, Result};
+use datafusion::common::Result;
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion_fastscan_common::checked_table::{CheckedTable, ScanCheck};
 use futures::TryStreamExt;
 use object_store::path::Path;
 
@@ -20,62 +19,47 @@ use crate::listing::cache::Caches;
 use crate::listing::{Files, Listed, Location};
 
 #[derive(Debug)]
-pub(crate) struct CheckedTable {
-    stock: ListingTable,
+struct SameFiles {
     location: Location,
     caches: Caches,
 }
 
-impl CheckedTable {
-    /// `None` unless `stock` is a Parquet table.
-    pub fn new(stock: &ListingTable, caches: &Caches) -> Option<Self> {
-        let options = stock.options();
-        if options.format.get_ext() != "parquet" {
-            return None;
-        }
-        let urls = stock.table_paths().iter().map(|url| as_written(url, stock));
-        let listed =
-            Listed::new(&urls.collect::<Option<Vec<_>>>()?, &options.file_extension).ok()?;
-        Some(Self {
-            stock: stock.clone(),
-            location: Location::Listed(listed),
-            caches: caches.clone(),
-        })
+/// `None` unless `stock` is a Parquet table.
+pub(crate) fn checked(stock: &ListingTable, caches: &Caches) -> Option<CheckedTable> {
+    let options = stock.options();
+    if options.format.get_ext() != "parquet" {
+        return None;
     }
+    let urls = stock.table_paths().iter().map(|url| as_written(url, stock));
+    let listed = Listed::new(&urls.collect::<Option<Vec<_>>>()?, &options.file_extension).ok()?;
+    let check = SameFiles { location: Location::Listed(listed), caches: caches.clone() };
+    Some(CheckedTable { stock: stock.clone(), check: Arc::new(check) })
+}
 
-    async fn check(&self, session: &dyn Session) -> Result<()> {
-        let files = Files::new(session, &self.caches, &self.location, None)?;
-        let Err(difference) = self.compare(&files).await else { return Ok(()) };
-        // A file may have come or gone between the two listings.
-        log::debug!("Listing again: {difference}");
-        self.compare(&files).await
-    }
+async fn compare(stock: &ListingTable, files: &Files<'_>) -> Result<()> {
+    let (options, store) = (stock.options(), &files.store);
+    let snapshot = files.with_snapshot(|snapshot| async { Ok(snapshot) }).await?;
+    let keys = options.table_partition_cols.iter();
+    let keys: Fields = keys.map(|(name, it)| Field::new(name, it.clone(), true)).collect();
+    snapshot.partitions(&keys, store)?;
 
-    async fn compare(&self, files: &Files<'_>) -> Result<()> {
-        let (options, store) = (self.stock.options(), &files.store);
-        let snapshot = files.with_snapshot(|snapshot| async { Ok(snapshot) }).await?;
-        let keys = options.table_partition_cols.iter();
-        let keys: Fields = keys.map(|(name, it)| Field::new(name, it.clone(), true)).collect();
-        snapshot.partitions(&keys, store)?;
-
-        let mut unexpected = BTreeSet::<Path>::new();
-        for url in self.stock.table_paths() {
-            let extension = &options.file_extension;
-            let mut found = url.list_all_files(files.session, store.inner(), extension).await?;
-            while let Some(file) = found.try_next().await? {
-                unexpected.extend((file.size > 0).then_some(file.location));
-            }
+    let mut unexpected = BTreeSet::<Path>::new();
+    for url in stock.table_paths() {
+        let extension = &options.file_extension;
+        let mut found = url.list_all_files(files.session, store.inner(), extension).await?;
+        while let Some(file) = found.try_next().await? {
+            unexpected.extend((file.size > 0).then_some(file.location));
         }
-        let mut expected = snapshot.files.iter().map(|file| &file.meta().location);
-        if let Some(missed) = expected.find(|location| !unexpected.remove(location)) {
-            let cause = "would be left out, since DataFusion lists this table itself. Give the \
-                table a glob or a list of locations that says which files you mean";
-            return Err(store.error(missed, cause));
-        }
-        let cause = "is hidden or not committed, but would be read, since DataFusion lists this \
-            table itself. Move it, or give the table a glob that leaves it out";
-        unexpected.first().map_or(Ok(()), |extra| Err(store.error(extra, cause)))
     }
+    let mut expected = snapshot.files.iter().map(|file| &file.meta().location);
+    if let Some(missed) = expected.find(|location| !unexpected.remove(location)) {
+        let cause = "would be left out, since DataFusion lists this table itself. Give the \
+            table a glob or a list of locations that says which files you mean";
+        return Err(store.error(missed, cause));
+    }
+    let cause = "is hidden or not committed, but would be read, since DataFusion lists this \
+        table itself. Move it, or give the table a glob that leaves it out";
+    unexpected.first().map_or(Ok(()), |extra| Err(store.error(extra, cause)))
 }
 
 /// `url`, without the glob that DataFusion's `CREATE` adds to a folder.
@@ -89,43 +73,19 @@ fn as_written(url: &ListingTableUrl, table: &ListingTable) -> Option<ListingTabl
 }
 
 #[async_trait]
-impl TableProvider for CheckedTable {
-    fn schema(&self) -> SchemaRef {
-        self.stock.schema()
-    }
-
-    fn constraints(&self) -> Option<&Constraints> {
-        self.stock.constraints()
-    }
-
-    fn table_type(&self) -> TableType {
-        self.stock.table_type()
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>> {
-        self.stock.supports_filters_pushdown(filters)
-    }
-
+impl ScanCheck for SameFiles {
     async fn scan(
         &self,
+        table: &ListingTable,
         session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        filters: &[Expr],
-        limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.check(session).await?;
-        self.stock.scan(session, projection, filters, limit).await
-    }
-
-    async fn scan_with_args<'a>(
-        &self,
-        session: &dyn Session,
-        args: ScanArgs<'a>,
+        args: ScanArgs<'_>,
     ) -> Result<ScanResult> {
-        self.check(session).await?;
-        self.stock.scan_with_args(session, args).await
+        let files = Files::new(session, &self.caches, &self.location, None)?;
+        if let Err(difference) = compare(table, &files).await {
+            // A file may have come or gone between the two listings.
+            log::debug!("Listing again: {difference}");
+            compare(table, &files).await?;
+        }
+        table.scan_with_args(session, args).await
     }
 }

@@ -13,10 +13,11 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion_fastscan_common::FastscanOptions;
+use datafusion_fastscan_common::checked_table::LISTING_TABLES_RULE;
 use parking_lot::Mutex;
 
 use crate::listing::cache::Caches;
-use crate::open::checked::CheckedTable;
+use crate::open::checked::checked;
 use crate::table::FastscanTable;
 use crate::table::stock::may_be_inferred;
 
@@ -65,7 +66,7 @@ impl SwapListingTables {
     ) -> Option<Arc<dyn TableProvider>> {
         match self.replacement(provider) {
             Some(table) => Some(table),
-            None => Some(Arc::new(CheckedTable::new(provider.downcast_ref()?, &self.caches)?)),
+            None => Some(Arc::new(checked(provider.downcast_ref()?, &self.caches)?)),
         }
     }
 
@@ -97,7 +98,7 @@ impl SwapListingTables {
 
 impl OptimizerRule for SwapListingTables {
     fn name(&self) -> &str {
-        "fastscan_listing_tables"
+        LISTING_TABLES_RULE
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {

@@ -237,13 +237,15 @@ async fn such_names_beside_other_writers_files_are_only_markers() {
 #[tokio::test]
 async fn the_footer_plug_in_alone_refuses_leftovers() {
     let refuses = async |place: &Place, path| {
-        let error = failure(&place.open_with_footer_plug_in(path).await, ROWS).await;
-        assert!(error.contains("never committed"), "{error}");
+        for entry in Entry::FOOTER {
+            let error = failure(&place.open_with_footer_plug_in(entry, path).await, ROWS).await;
+            assert!(error.contains("never committed"), "{entry:?}: {error}");
+        }
     };
     for place in streams().await {
         refuses(&place, "lake/t/day=a/").await;
         log(&place, "12", &[4]).await;
-        let context = place.open_with_footer_plug_in("lake/t/day=a/").await;
+        let context = place.open_with_footer_plug_in(Entry::Create, "lake/t/day=a/").await;
         assert_eq!(run(&context, ROWS).await.sorted(), ["1", "2", "3", "4"]);
     }
     // DataFusion would take the markers for data, and has globs only for local files.

@@ -1,7 +1,9 @@
 //! The folder of a table format, such as Delta or Iceberg, is not plain Parquet.
 
+use datafusion_fastscan::{FooterExt, StatisticsExt};
+
 use super::places::{Entry, Place};
-use crate::support::{failure, run, wide};
+use crate::support::{failure, run, session, wide};
 
 const COUNT: &str = "SELECT count(*) FROM t";
 /// A file of each format's log, the folder of its data, and how the error says to read it.
@@ -61,10 +63,41 @@ async fn the_footer_plug_in_alone_refuses_it_too() {
         for place in Place::both() {
             place.write(&format!("{data}day=a/0.parquet"), &wide(1, 0..2)).await;
             place.put(log, "{}").await;
-            let context = place.open_with_footer_plug_in(&format!("{data}day=a/")).await;
-            assert!(failure(&context, COUNT).await.contains(way_out));
+            for entry in Entry::FOOTER {
+                let context = place.open_with_footer_plug_in(entry, &format!("{data}day=a/")).await;
+                assert!(failure(&context, COUNT).await.contains(way_out), "{entry:?}");
+                let one_file = format!("{data}day=a/0.parquet");
+                let context = place.open_with_footer_plug_in(entry, &one_file).await;
+                assert_eq!(run(&context, COUNT).await.rows, ["2"], "{entry:?}");
+            }
         }
     }
+}
+
+#[tokio::test]
+async fn the_footer_plug_in_alone_checks_each_location() {
+    for place in Place::both() {
+        place.write("lake/a/0.parquet", &wide(1, 0..2)).await;
+        place.write("lake/b/0.parquet", &wide(1, 0..2)).await;
+        place.put("lake/b/_delta_log/0.json", "{}").await;
+        let context = place.open_with_footer_plug_in(Entry::Register, "lake/a/").await;
+        assert_eq!(run(&context, COUNT).await.rows, ["2"]);
+        let both = vec![place.url("lake/a/"), place.url("lake/b/")];
+        let frame = context.read_parquet(both, Default::default()).await.unwrap();
+        assert!(frame.count().await.unwrap_err().to_string().contains("delta-rs"));
+    }
+}
+
+#[tokio::test]
+async fn the_footer_plug_in_does_not_displace_the_statistics_plug_in() {
+    let [place, _] = Place::both();
+    place.write("t/0.parquet", &wide(1, 0..2)).await;
+    let context = session(|builder| builder.with_fastscan_statistics().with_fastscan_footer());
+    context.register_parquet("t", place.url("t/"), Default::default()).await.unwrap();
+    assert_eq!(run(&context, COUNT).await.rows, ["2"]);
+    // Only the statistics plug-in lists a table again.
+    place.write("t/1.parquet", &wide(1, 0..3)).await;
+    assert_eq!(run(&context, COUNT).await.rows, ["5"]);
 }
 
 #[tokio::test]
@@ -104,8 +137,10 @@ async fn a_format_without_a_log_in_sight_is_known_by_its_names() {
                 let found = place.query(entry, &format!("{folder}/"), COUNT).await;
                 assert_eq!(found.ok(), (format == "Hive").then(|| vec!["2".to_owned()]));
             }
-            let context = place.open_with_footer_plug_in("lake/t/day=a/").await;
-            assert!(failure(&context, COUNT).await.contains(format));
+            for entry in Entry::FOOTER {
+                let context = place.open_with_footer_plug_in(entry, "lake/t/day=a/").await;
+                assert!(failure(&context, COUNT).await.contains(format), "{entry:?}");
+            }
         }
     }
 }

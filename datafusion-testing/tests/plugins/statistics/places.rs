@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fastscan::{FastscanContextExt, FastscanExt, FooterExt};
 use futures::TryStreamExt;
@@ -41,6 +42,8 @@ impl Entry {
     ];
     /// Those in which DataFusion infers the schema.
     pub const STOCK: [Self; 3] = [Self::StockFromPath, Self::Register, Self::Read];
+    /// Those that need no statistics plug-in.
+    pub const FOOTER: [Self; 4] = [Self::Create, Self::StockFromPath, Self::Register, Self::Read];
 
     pub fn all() -> impl Iterator<Item = Self> {
         Self::OURS.into_iter().chain(Self::STOCK)
@@ -91,14 +94,30 @@ impl Place {
     }
 
     pub fn session(&self) -> SessionContext {
-        let context = session(FastscanExt::with_fastscan);
+        self.session_with(FastscanExt::with_fastscan)
+    }
+
+    fn session_with(
+        &self,
+        plug_in: fn(SessionStateBuilder) -> SessionStateBuilder,
+    ) -> SessionContext {
+        let context = session(plug_in);
         context.register_object_store(&"memory://bucket".parse().unwrap(), Arc::clone(&self.store));
         context
     }
 
     /// A session in which `path` is the table `t`.
     pub async fn open(&self, entry: Entry, path: &str) -> Result<SessionContext> {
-        let (mut context, url) = (self.session(), self.url(path));
+        self.open_in(self.session(), entry, path).await
+    }
+
+    async fn open_in(
+        &self,
+        mut context: SessionContext,
+        entry: Entry,
+        path: &str,
+    ) -> Result<SessionContext> {
+        let url = self.url(path);
         let create = |columns| {
             format!("CREATE EXTERNAL TABLE t {columns} STORED AS PARQUET LOCATION '{url}'")
         };
@@ -134,12 +153,10 @@ impl Place {
     }
 
     /// As [`Self::open`], but DataFusion lists the files, in subfolders too.
-    pub async fn open_with_footer_plug_in(&self, path: &str) -> SessionContext {
-        let (context, url) = (session(FooterExt::with_fastscan_footer), self.url(path));
-        context.register_object_store(&"memory://bucket".parse().unwrap(), Arc::clone(&self.store));
+    pub async fn open_with_footer_plug_in(&self, entry: Entry, path: &str) -> SessionContext {
+        let context = self.session_with(FooterExt::with_fastscan_footer);
         run(&context, "SET datafusion.execution.listing_table_ignore_subdirectory = false").await;
-        run(&context, &format!("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{url}'")).await;
-        context
+        self.open_in(context, entry, path).await.unwrap()
     }
 
     /// The sorted rows of `sql`, or the first error, with `path` as the table `t`.
