@@ -14,8 +14,6 @@ pub mod budget;
 #[doc(hidden)]
 pub mod casts;
 #[doc(hidden)]
-pub mod checked_table;
-#[doc(hidden)]
 pub mod file_names;
 #[doc(hidden)]
 pub mod leaves;

@@ -13,7 +13,6 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::SessionConfig;
 use parking_lot::Mutex;
 
-use crate::checked_table::CheckedTable;
 use crate::options::FastscanOptions;
 
 /// Among a session's extensions, this says that our own opener reads its Parquet scans.
@@ -34,7 +33,6 @@ impl ParquetProviders {
     pub fn contains(&self, provider: &dyn TableProvider) -> bool {
         match provider.downcast_ref::<ListingTable>() {
             Some(listing) => listing.options().format.get_ext() == "parquet",
-            None if (provider as &dyn Any).is::<CheckedTable>() => true,
             None => self.0.lock().contains(&(provider as &dyn Any).type_id()),
         }
     }
@@ -83,18 +81,6 @@ pub fn put_logical_rule(
         if !replace(Some(added), &rule, |old| old.name() == rule.name()) {
             added.push(rule);
         }
-    }
-}
-
-/// Appends `rule`, unless there is a rule with its name.
-pub fn offer_logical_rule(
-    builder: &mut SessionStateBuilder,
-    rule: Arc<dyn OptimizerRule + Send + Sync>,
-) {
-    let is_namesake = |old: &Arc<dyn OptimizerRule + Send + Sync>| old.name() == rule.name();
-    let inherited = builder.optimizer().iter().any(|it| it.rules.iter().any(is_namesake));
-    if !inherited && !builder.optimizer_rules().iter().flatten().any(is_namesake) {
-        put_logical_rule(builder, rule);
     }
 }
 

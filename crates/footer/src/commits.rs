@@ -11,13 +11,12 @@ mod stream;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
 use datafusion_fastscan_common::tasks::for_each_file;
 use foldhash::HashMap;
-use object_store::ObjectMeta;
 use object_store::path::Path;
 
-pub use self::markers::is_commit_marker;
+pub(crate) use self::markers::is_commit_marker;
 use self::record::{Parse, Record};
 use crate::identity::FileId;
 use crate::store::FileStore;
@@ -25,7 +24,7 @@ use crate::table_formats::ManagedTable;
 
 /// The records of commits that one listing needed. They spare the next from reading them again.
 #[derive(Debug, Default, PartialEq)]
-pub struct Commits(HashMap<Path, Arc<Record>>);
+pub(crate) struct Commits(HashMap<Path, Arc<Record>>);
 
 impl Commits {
     /// Whether the listing needed no record.
@@ -40,7 +39,7 @@ impl Commits {
 }
 
 /// Sorts the files of one listing into those that count and those that do not.
-pub struct Sieve<'a> {
+pub(crate) struct Sieve<'a> {
     session: &'a dyn Session,
     store: &'a Arc<FileStore>,
     earlier: Option<&'a Commits>,
@@ -96,30 +95,6 @@ impl<'a> Sieve<'a> {
 
     fn keep(&mut self, record: Arc<Record>) {
         self.commits.0.insert(record.file.meta().location.clone(), record);
-    }
-}
-
-/// Fails if one of `objects` does not count. It is too late to drop a file that DataFusion listed,
-/// since the scan's statistics and limit already rely on it.
-pub(crate) async fn refuse_uncommitted(
-    session: &dyn Session,
-    store: &Arc<FileStore>,
-    objects: &[&ObjectMeta],
-    tables: &[ManagedTable],
-) -> Result<()> {
-    let markers = markers::beside(store, objects).await?;
-    if markers.is_empty() && tables.is_empty() {
-        return Ok(());
-    }
-    let mut files = objects.iter().map(|&meta| store.listed_id(meta.clone())).collect();
-    let mut sieve = Sieve::new(session, store, None);
-    match sieve.take_uncommitted(&mut files, tables, &markers).await?.first() {
-        None => Ok(()),
-        Some(file) => plan_err!(
-            "{} was never committed by its writer, or has been overwritten. Delete it, or read the \
-             table through the statistics plug-in, which leaves such files out",
-            store.show(&file.meta().location)
-        ),
     }
 }
 

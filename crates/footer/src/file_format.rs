@@ -28,6 +28,7 @@ use object_store::{ObjectMeta, ObjectStore};
 use crate::cache::FooterCache;
 use crate::footer::Footer;
 use crate::inference::infer_schema;
+use crate::listing::Listing;
 use crate::store::FileStore;
 use crate::write::sort_keys::with_leaves_as_sort_keys;
 
@@ -52,6 +53,24 @@ pub fn plain_parquet_options(format: &dyn FileFormat) -> Option<&TableParquetOpt
         .then_some(options)
 }
 
+/// Whether `format` is ours, and has inferred its table's schema.
+pub(crate) fn has_inferred(format: &dyn FileFormat) -> bool {
+    format.downcast_ref::<CachingFormat>().is_some_and(|it| it.has_inferred.load(Ordering::Relaxed))
+}
+
+/// `format`, reading footers through `cache`, unless it is a user's own.
+pub(crate) fn through_cache(
+    format: &Arc<dyn FileFormat>,
+    cache: &Arc<FooterCache>,
+    has_inferred: bool,
+) -> Arc<dyn FileFormat> {
+    if !format.is::<ParquetFormat>() {
+        return Arc::clone(format);
+    }
+    let (stock, cache) = (Arc::clone(format), Arc::clone(cache));
+    Arc::new(CachingFormat { stock, cache, has_inferred: has_inferred.into() })
+}
+
 #[derive(Debug)]
 pub(crate) struct CachingFormatFactory {
     pub stock: Arc<dyn FileFormatFactory>,
@@ -74,14 +93,6 @@ impl CachingFormatFactory {
         position.map(|position| formats.remove(position));
         formats.insert(0, Arc::new(Self { stock, cache: Arc::clone(cache) }));
     }
-
-    fn wrap(&self, stock: Arc<dyn FileFormat>) -> Arc<dyn FileFormat> {
-        Arc::new(CachingFormat {
-            stock,
-            cache: Arc::clone(&self.cache),
-            has_inferred: false.into(),
-        })
-    }
 }
 
 impl GetExt for CachingFormatFactory {
@@ -97,11 +108,11 @@ impl FileFormatFactory for CachingFormatFactory {
         options: &HashMap<String, String>,
     ) -> Result<Arc<dyn FileFormat>> {
         let stock = self.stock.create(session, options)?;
-        Ok(if is_enabled(session) { self.wrap(stock) } else { stock })
+        Ok(if is_enabled(session) { through_cache(&stock, &self.cache, false) } else { stock })
     }
 
     fn default(&self) -> Arc<dyn FileFormat> {
-        self.wrap(self.stock.default())
+        through_cache(&self.stock.default(), &self.cache, false)
     }
 }
 
@@ -214,7 +225,12 @@ impl FileFormat for CachingFormat {
             return self.stock.infer_stats(session, store, schema, object).await;
         }
         let store = FileStore::new(Arc::clone(store));
-        let footer = Footer::open(&self.cache, &store, &store.identify(object).await?).await?;
+        let listing = session.config().get_extension::<Listing>();
+        let id = match listing.as_ref().and_then(|it| it.file(object.location.as_ref())) {
+            Some(listed) => Arc::clone(listed),
+            None => store.identify(object).await?,
+        };
+        let footer = Footer::open(&self.cache, &store, &id).await?;
         let rows = footer.map(|footer| Precision::Exact(footer.group_rows().sum::<u64>() as usize));
         Ok(Statistics::new_unknown(&schema).with_num_rows(rows.unwrap_or_default()))
     }

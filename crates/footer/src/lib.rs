@@ -38,6 +38,7 @@ mod identity;
 mod inference;
 mod int96;
 mod layout;
+mod listing;
 mod listing_tables;
 mod merge;
 mod metrics;
@@ -69,10 +70,24 @@ pub use crate::factory::CachingReaderFactory;
 pub mod internal {
     /// Which version of a file is meant, and reads that return that version or fail.
     pub mod files {
-        pub use crate::commits::{Commits, Sieve, is_commit_marker};
         pub use crate::identity::{FileId, LocalVersion};
         pub use crate::store::FileStore;
-        pub use crate::table_formats::ManagedTable;
+    }
+
+    /// Which files a table has, and what their folders say. Start at `Listing::take`.
+    pub mod listing {
+        pub use crate::listing::listed::Listed;
+        pub use crate::listing::partitions::{
+            Partitions, by_folder, confined_to, is_partition_filter, misplaced, partition_folders,
+        };
+        pub use crate::listing::spare_keys::SpareKey;
+        pub use crate::listing::{Listing, MAX_ATTEMPTS, Scope};
+    }
+
+    /// How another provider takes the place of DataFusion's listing tables.
+    pub mod tables {
+        pub use crate::listing_tables::origin::TypesFrom;
+        pub use crate::listing_tables::{Replacement, ServeTable, serve_tables};
     }
 
     /// A file's cached metadata. Start at `Footer::open`, narrow its `Layout`, and ask it for
@@ -141,10 +156,7 @@ impl FooterExt for SessionStateBuilder {
         );
         function::install(&mut self, &cache);
         upstream::sort_pushdown::install(&mut self);
-        session::offer_logical_rule(
-            &mut self,
-            Arc::<listing_tables::CheckListingTables>::default(),
-        );
+        listing_tables::install(&mut self);
         session::put_first_physical_rule(&mut self, Arc::new(distrust::DistrustStatistics));
         session::put_physical_rule(&mut self, Arc::new(write::AtomicWrites));
         session::put_physical_rule(&mut self, Arc::new(rule::NarrowFooters(cache)));

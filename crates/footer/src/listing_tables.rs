@@ -1,51 +1,118 @@
-//! Without the statistics plug-in, DataFusion lists a table's files. This refuses a scan of them
-//! that would return rows which a table format or a writer's log rules out.
+//! The optimizer rule that puts a provider of ours in the place of a Parquet `ListingTable`.
+//!
+//! `register_parquet`, `read_parquet` and `FROM 'path'` offer no other hook. The statistics
+//! plug-in serves the tables that it can, and any other becomes a [`RelistedTable`].
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
+mod handover;
+mod nullability;
+pub(crate) mod origin;
+mod relisted;
+mod urls;
+
+use std::fmt;
 use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
-use datafusion::catalog::{ScanArgs, ScanResult, Session, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::listing::ListingTable;
-use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion_fastscan_common::FastscanOptions;
-use datafusion_fastscan_common::checked_table::{CheckedTable, LISTING_TABLES_RULE, ScanCheck};
-use datafusion_fastscan_common::plan::file_scan;
-use futures::future;
+use datafusion_fastscan_common::{FastscanOptions, session};
 use parking_lot::Mutex;
 
-use crate::commits::refuse_uncommitted;
-use crate::store::FileStore;
-use crate::table_formats::ManagedTable;
+use self::nullability::RelaxNullability;
+use self::origin::TypesFrom;
+use self::relisted::RelistedTable;
+use crate::cache::FooterCache;
 
-/// Each live table that was seen, and its check.
-type Seen = Vec<(Weak<dyn TableProvider>, Arc<RefuseManaged>)>;
+type Provider = Arc<dyn TableProvider>;
 
-#[derive(Debug, Default)]
-pub(crate) struct CheckListingTables(Mutex<Seen>);
+/// The providers that stand in for one listing table.
+#[derive(Clone)]
+pub struct Replacement {
+    table: Provider,
+    /// The same with every column nullable, if DataFusion may have inferred that one is not.
+    nullable: Option<Provider>,
+}
 
-impl CheckListingTables {
-    fn check_of(&self, provider: &Arc<dyn TableProvider>) -> Arc<RefuseManaged> {
-        let (mut seen, provider) = (self.0.lock(), Arc::downgrade(provider));
-        seen.retain(|(table, _)| table.strong_count() > 0);
-        let known = seen.iter().position(|(table, _)| table.ptr_eq(&provider));
-        let position = known.unwrap_or_else(|| {
-            seen.push((provider, Arc::default()));
-            seen.len() - 1
-        });
-        Arc::clone(&seen[position].1)
+impl Replacement {
+    /// `table` in the place of `stock`. `relax` makes all of its columns nullable.
+    pub fn new<T: TableProvider + Clone>(
+        stock: &ListingTable,
+        table: T,
+        relax: fn(T) -> T,
+    ) -> Self {
+        let relaxed = TypesFrom::of(stock).may_be_files().then(|| relax(table.clone()));
+        let nullable = relaxed.filter(|relaxed| relaxed.schema() != table.schema());
+        Self { table: Arc::new(table), nullable: nullable.map(|it| Arc::new(it) as _) }
     }
 }
 
-impl OptimizerRule for CheckListingTables {
+/// Another plug-in's provider, which is asked first.
+pub trait ServeTable: Send + Sync {
+    /// `None` if it cannot serve `table`.
+    fn serve(&self, table: &ListingTable) -> Option<Replacement>;
+}
+
+/// Among a session's extensions, this outlasts another call of `with_fastscan_footer`.
+struct Server(Box<dyn ServeTable>);
+
+/// Lets `server` take the session's listing tables.
+pub fn serve_tables(builder: &mut SessionStateBuilder, server: impl ServeTable + 'static) {
+    session::config(builder).set_extension(Arc::new(Server(Box::new(server))));
+    install(builder);
+}
+
+pub(crate) fn install(builder: &mut SessionStateBuilder) {
+    session::shared::<session::ParquetProviders>(builder).add::<RelistedTable>();
+    let swap = Arc::new(SwapListingTables {
+        server: session::config(builder).get_extension(),
+        cache: session::shared(builder),
+        seen: Mutex::default(),
+    });
+    RelaxNullability(Arc::clone(&swap)).install(builder);
+    session::put_logical_rule(builder, swap);
+}
+
+/// Each live table that was seen, and what serves it.
+type Seen = Vec<(Weak<dyn TableProvider>, Option<Replacement>)>;
+
+struct SwapListingTables {
+    server: Option<Arc<Server>>,
+    cache: Arc<FooterCache>,
+    seen: Mutex<Seen>,
+}
+
+impl fmt::Debug for SwapListingTables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SwapListingTables")
+    }
+}
+
+impl SwapListingTables {
+    /// What serves `provider`, if it is a listing table of Parquet files.
+    fn replacement(&self, provider: &Provider) -> Option<Replacement> {
+        let stock = provider.downcast_ref::<ListingTable>()?;
+        let (mut seen, provider) = (self.seen.lock(), Arc::downgrade(provider));
+        seen.retain(|(table, _)| table.strong_count() > 0);
+        if let Some((_, replacement)) = seen.iter().find(|(table, _)| table.ptr_eq(&provider)) {
+            return replacement.clone();
+        }
+        let replacement = self.server.as_ref().and_then(|it| it.0.serve(stock)).or_else(|| {
+            let table = RelistedTable::new(stock, &self.cache)?;
+            Some(Replacement::new(stock, table, RelistedTable::with_nullable_columns))
+        });
+        seen.push((provider, replacement.clone()));
+        replacement
+    }
+}
+
+impl OptimizerRule for SwapListingTables {
     fn name(&self) -> &str {
-        LISTING_TABLES_RULE
+        "fastscan_listing_tables"
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
@@ -60,73 +127,11 @@ impl OptimizerRule for CheckListingTables {
         if let LogicalPlan::TableScan(scan) = &mut plan
             && FastscanOptions::of(&config.options()).enabled
             && let Ok(provider) = source_as_provider(&scan.source)
-            && let Some(stock) = provider.downcast_ref::<ListingTable>()
-            && stock.options().format.get_ext() == "parquet"
+            && let Some(replacement) = self.replacement(&provider)
         {
-            let table = CheckedTable { stock: stock.clone(), check: self.check_of(&provider) };
-            scan.source = provider_as_source(Arc::new(table));
+            scan.source = provider_as_source(replacement.table);
             return Ok(Transformed::yes(plan));
         }
         Ok(Transformed::no(plan))
-    }
-}
-
-#[derive(Debug, Default)]
-struct RefuseManaged {
-    /// Whether each of the table's folders was found to have no log. That spares remote requests.
-    is_plain: AtomicBool,
-}
-
-impl RefuseManaged {
-    async fn check(
-        &self,
-        table: &ListingTable,
-        session: &dyn Session,
-        scan: &FileScanConfig,
-    ) -> Result<()> {
-        let store = FileStore::new(session.runtime_env().object_store(&scan.object_store_url)?);
-        let roots: HashSet<_> = table.table_paths().iter().map(|it| it.prefix().as_ref()).collect();
-        let files = scan.file_groups.iter().flat_map(|group| group.iter());
-        // A file that the user names is always read.
-        let listed: Vec<_> = files
-            .map(|file| &file.object_meta)
-            .filter(|object| !roots.contains(object.location.as_ref()))
-            .collect();
-        let mut first_below_root = BTreeMap::new();
-        for object in &listed {
-            let location = object.location.as_ref();
-            let mut slashes = location.rmatch_indices('/').map(|(at, _)| at);
-            let start = slashes.find(|&at| roots.contains(&location[..at])).map_or(0, |at| at + 1);
-            let (root, below) = location.split_at(start);
-            ManagedTable::with_data_file(location, below).map_or(Ok(()), |it| it.check(&store))?;
-            first_below_root.entry(root).or_insert(&object.location);
-        }
-        let mut tables = Vec::new();
-        if store.is_local() || !self.is_plain.load(Ordering::Relaxed) {
-            let folders: Vec<_> =
-                first_below_root.values().map(|it| it.parent().unwrap_or_default()).collect();
-            let around = folders.iter().map(|folder| ManagedTable::around(&store, folder));
-            tables = future::join_all(around).await.concat();
-            let is_plain = tables.is_empty() && folders.len() == roots.len();
-            self.is_plain.store(is_plain, Ordering::Relaxed);
-        }
-        tables.iter().try_for_each(|table| table.check(&store))?;
-        refuse_uncommitted(session, &store, &listed, &tables).await
-    }
-}
-
-#[async_trait]
-impl ScanCheck for RefuseManaged {
-    async fn scan(
-        &self,
-        table: &ListingTable,
-        session: &dyn Session,
-        args: ScanArgs<'_>,
-    ) -> Result<ScanResult> {
-        let result = table.scan_with_args(session, args).await?;
-        if let Some(scan) = file_scan(result.plan().as_ref()) {
-            self.check(table, session, scan).await?;
-        }
-        Ok(result)
     }
 }

@@ -57,7 +57,7 @@ impl Format {
 
 /// A table whose files are managed by a table format.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ManagedTable {
+pub(crate) struct ManagedTable {
     format: Format,
     /// The folder that holds the log, with a trailing slash unless it is the store's root.
     root: String,
@@ -92,16 +92,9 @@ impl ManagedTable {
     ///
     /// A remote store is asked only if `folder` is a partition folder or is called `data`.
     pub async fn above(store: &FileStore, folder: &Path) -> Vec<Self> {
-        Self::with_logs(store, candidates_above(store, folder)).await
-    }
-
-    /// As [`Self::above`], but the log may also lie in `folder` itself.
-    pub async fn around(store: &FileStore, folder: &Path) -> Vec<Self> {
-        let mut tables = candidates_above(store, folder);
-        if !folder.filename().is_some_and(|name| name.contains('=') && !store.is_local()) {
-            tables.extend(Format::WITH_LOG.map(|format| Self::new(format, folder.as_ref())));
-        }
-        Self::with_logs(store, tables).await
+        let tables = candidates_above(store, folder);
+        let found = future::join_all(tables.iter().map(|table| table.has_log(store))).await;
+        tables.into_iter().zip(found).filter_map(|(table, found)| found.then_some(table)).collect()
     }
 
     /// Whether the file at `location` is one of this table's data files.
@@ -163,11 +156,6 @@ impl ManagedTable {
     fn new(format: Format, root: &str) -> Self {
         let root = if root.is_empty() { String::new() } else { format!("{root}/") };
         Self { format, root, link: None }
-    }
-
-    async fn with_logs(store: &FileStore, tables: Vec<Self>) -> Vec<Self> {
-        let found = future::join_all(tables.iter().map(|table| table.has_log(store))).await;
-        tables.into_iter().zip(found).filter_map(|(table, found)| found.then_some(table)).collect()
     }
 
     /// A failure counts as no, since the user may have no rights outside their own folder.

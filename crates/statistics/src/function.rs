@@ -15,11 +15,11 @@ use datafusion_fastscan_common::ColumnPath;
 
 use crate::model::request::StatisticKinds;
 use crate::model::value::StatisticsValue;
-use crate::open::swap::SwapListingTables;
+use crate::open::swap::TakeOver;
 use crate::table::FastscanTable;
 
 #[derive(Debug)]
-pub(crate) struct StatisticsFunction(pub Arc<SwapListingTables>);
+pub(crate) struct StatisticsFunction(pub TakeOver);
 
 impl TableFunctionImpl for StatisticsFunction {
     fn call_with_args(&self, args: TableFunctionArgs<'_, '_>) -> Result<Arc<dyn TableProvider>> {
@@ -34,7 +34,7 @@ impl TableFunctionImpl for StatisticsFunction {
             .map(|argument| Some(argument.as_literal()?.try_as_str()??.to_owned()));
         let mut texts = texts.collect::<Option<Vec<_>>>().ok_or_else(usage)?.into_iter();
         let table = TableReference::from(texts.next().ok_or_else(usage)?);
-        Ok(Arc::new(Report { tables: Arc::clone(&self.0), table, columns: texts.collect() }))
+        Ok(Arc::new(Report { tables: self.0.clone(), table, columns: texts.collect() }))
     }
 }
 
@@ -55,7 +55,7 @@ pub struct TableFormat(pub Box<dyn FilesOfTable>);
 /// Looks its table up when it is scanned, since that needs to wait.
 #[derive(Debug)]
 struct Report {
-    tables: Arc<SwapListingTables>,
+    tables: TakeOver,
     table: TableReference,
     columns: Vec<String>,
 }
@@ -74,10 +74,10 @@ impl Report {
         {
             return Ok(Arc::new(files));
         }
-        let ours = provider.downcast_ref::<FastscanTable>().cloned().map(Arc::new);
-        ours.or_else(|| self.tables.replacement(&provider)).ok_or_else(|| {
-            plan_datafusion_err!("fastscan_statistics: {name} is not a plain Parquet table")
-        })
+        let ours = provider.downcast_ref::<FastscanTable>().cloned();
+        ours.or_else(|| self.tables.table(provider.downcast_ref()?)).map(Arc::new).ok_or_else(
+            || plan_datafusion_err!("fastscan_statistics: {name} is not a plain Parquet table"),
+        )
     }
 
     fn requests(&self, table: &FastscanTable) -> Vec<StatisticsRequest> {

@@ -44,19 +44,20 @@ pub(crate) struct TableIndex {
 impl TableIndex {
     /// `None` if the index is off, or if the table has its own file list or adapter.
     pub fn open(files: &Files<'_>, snapshot: &Arc<Snapshot>) -> Option<Self> {
-        let (options, key) = (FastscanOptions::of(files.session.config_options()), &snapshot.key);
-        let (Some(path), None) = (&options.index_dir, key.owner) else {
+        let (options, scope) =
+            (FastscanOptions::of(files.session.config_options()), &snapshot.scope);
+        let (Some(path), None) = (&options.index_dir, snapshot.key.owner) else {
             return None;
         };
-        let table = key.listed.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
-            table.text(url.as_str()).text(key.listed.stock_glob(url).unwrap_or_default())
+        let table = scope.listed.urls.iter().fold(Fingerprint::EMPTY, |table, url| {
+            table.text(url.as_str()).text(scope.listed.stock_glob(url).unwrap_or_default())
         });
-        let table = table.text(&key.listed.extension).number(key.ignore_subfolders.into());
+        let table = table.text(&scope.listed.extension).number(scope.ignore_subfolders.into());
         Some(Self {
             folder: Folder::new(path.clone(), options.index_size as u64),
             // A listing of one partition has segments of its own, or it could not tell which of
             // their rows are stale.
-            table: key.prefix.iter().fold(table, |table, folder| table.text(folder.as_ref())),
+            table: scope.prefix.iter().fold(table, |table, folder| table.text(folder.as_ref())),
             snapshot: Arc::clone(snapshot),
         })
     }
@@ -207,7 +208,7 @@ impl TableIndex {
     }
 
     fn all_fingerprints(&self) -> &[Option<Fingerprint>] {
-        let Snapshot { files, fingerprints, .. } = self.snapshot.as_ref();
+        let (files, fingerprints) = (&self.snapshot.files, &self.snapshot.fingerprints);
         fingerprints.get_or_init(|| files.iter().map(|id| Fingerprint::of_file(id)).collect())
     }
 

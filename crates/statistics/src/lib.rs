@@ -9,7 +9,7 @@
 //! ```
 //!
 //! The modules are layers, and each imports only from those before it: `model` (requests and
-//! statistics), `listing` (which files a table has), `index` (statistics on disk), `sources` (where
+//! statistics), `listing` (what is kept of a listing), `index` (statistics on disk), `sources` (where
 //! statistics come from), `rules` (the optimizer rules), `table` (the provider and its scan) and
 //! `open` (the ways in which a table becomes ours).
 //!
@@ -43,6 +43,7 @@ use datafusion_fastscan_common::budget::OtherCache;
 use datafusion_fastscan_common::session;
 pub use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
 use datafusion_fastscan_footer::FooterExt;
+use datafusion_fastscan_footer::internal::tables::serve_tables;
 
 pub use crate::listing::cache::StatisticsCache;
 pub use crate::model::value::{StatisticsSource, StatisticsValue};
@@ -80,13 +81,12 @@ impl StatisticsExt for SessionStateBuilder {
             .set_extension(Arc::new(OtherCache(Arc::clone(&caches.statistics) as _)));
         session::shared::<session::ParquetProviders>(&mut builder).add::<FastscanTable>();
         open::create::ParquetTableFactory::install(&mut builder, &caches);
-        let swap = Arc::new(open::swap::SwapListingTables::new(caches));
-        let function = function::StatisticsFunction(Arc::clone(&swap));
+        let swap = open::swap::TakeOver(caches);
+        let function = function::StatisticsFunction(swap.clone());
         session::put_table_function(&mut builder, "fastscan_statistics", Arc::new(function));
         #[cfg(feature = "sql")]
         open::repeated_keys::MergeRepeatedKeys::install(&mut builder);
-        open::nullability::RelaxNullability(Arc::clone(&swap)).install(&mut builder);
-        session::put_logical_rule(&mut builder, swap);
+        serve_tables(&mut builder, swap);
         session::put_logical_rule(&mut builder, Arc::new(rules::requests::RequestStatistics));
         session::put_physical_rule(&mut builder, Arc::new(rules::aggregate::AnswerLeafAggregates));
         builder

@@ -9,13 +9,10 @@
 //! | `CREATE EXTERNAL TABLE` | `create` |
 //! | `fastscan_register_parquet`, `fastscan_read_parquet` | `context` |
 //! | `FROM 'path'` after `fastscan_enable_url_table` | `url_table` |
-//! | Any Parquet `ListingTable` | `swap`, helped by `nullability` and `repeated_keys` |
-//! | One that we cannot take over | `checked` |
+//! | Any Parquet `ListingTable` | `swap`, helped by `repeated_keys` |
 
-mod checked;
 pub(crate) mod context;
 pub(crate) mod create;
-pub(crate) mod nullability;
 #[cfg(feature = "sql")]
 pub(crate) mod repeated_keys;
 pub(crate) mod survey;

@@ -7,5 +7,4 @@
 pub(crate) mod columns;
 pub(crate) mod footers;
 pub(crate) mod gather;
-pub(crate) mod inference;
 pub(crate) mod proofs;

@@ -9,7 +9,6 @@ mod definition;
 mod folder_values;
 mod ordering;
 mod scan;
-pub(crate) mod stock;
 
 use std::sync::Arc;
 
@@ -28,17 +27,17 @@ use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::leaves::nullable_schema;
 use datafusion_fastscan_common::upstream::debug_text::may_have_adapter;
 use datafusion_fastscan_footer::FooterCache;
+use datafusion_fastscan_footer::internal::listing::Listed;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
+use datafusion_fastscan_footer::internal::tables::TypesFrom;
 use object_store::ObjectMeta;
 
 use self::answers::{Answers, FileStatistics};
 use self::definition::{Definition, new_owner};
 pub use self::scan::Subset;
-use self::stock::may_be_inferred;
+use crate::listing::Location;
 use crate::listing::cache::Caches;
-use crate::listing::{Listed, Location};
 use crate::model::value::{StatisticsSource, StatisticsValue};
-use crate::sources::inference::TypesFrom;
 
 /// A Parquet table that loads only the statistics that a query requests, prunes its files
 /// while planning, and scans only the columns that the query touches.
@@ -59,12 +58,9 @@ impl FastscanTable {
             );
         }
         let listed = Listed::new(table.table_paths(), &table.options().file_extension)?;
-        let had_files = may_be_inferred(&table);
+        let types_from = TypesFrom::of(&table);
         let mut table = Self::new(table, listed)?;
-        if had_files {
-            table.0.columns.types_from = TypesFrom::Unrecorded(Arc::default());
-        }
-        table.0.existing_folders.iter_mut().for_each(|existed| *existed |= had_files);
+        table.0.columns.types_from = types_from;
         Ok(table)
     }
 

@@ -6,7 +6,7 @@
 //! metadata costs one, relative to its open folder.
 //!
 //! The caller chooses the order of the steps. The io_uring store streams a depth-first walk, as an
-//! `ObjectStore` must. The statistics provider needs all files at once, and spreads the folders
+//! `ObjectStore` must. A table's listing needs all files at once, and spreads the folders
 //! over threads.
 
 use std::ffi::OsString;

@@ -3,6 +3,7 @@
 mod footer {
     mod cache;
     mod damage;
+    mod listings;
     mod narrowing;
     mod pinned;
     mod scans;
@@ -16,6 +17,7 @@ mod nested {
     mod windows;
 }
 mod grouping;
+mod places;
 mod remembering;
 mod scan;
 mod schemas;
@@ -29,7 +31,6 @@ mod statistics {
     mod layouts;
     mod managed_tables;
     mod nullability;
-    mod places;
     mod sources;
     mod writes;
 }

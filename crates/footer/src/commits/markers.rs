@@ -8,12 +8,10 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use foldhash::{HashMap, HashSet};
-use object_store::ObjectMeta;
 
 use super::record::{Changes, Record};
 use super::{Sieve, folder_and_name};
 use crate::identity::FileId;
-use crate::store::FileStore;
 
 const STARTED: &str = "_started_";
 const COMMITTED: &str = "_committed_";
@@ -32,19 +30,6 @@ fn is_job(id: &str) -> bool {
 fn job_of(name: &str) -> Option<&str> {
     let (id, _) = name.split_once("-tid-")?.1.split_once('-')?;
     is_job(id).then_some(id)
-}
-
-/// Lists the markers in each folder where a job wrote one of `objects`.
-pub(super) async fn beside(store: &FileStore, objects: &[&ObjectMeta]) -> Result<Vec<Arc<FileId>>> {
-    let of_jobs = objects.iter().filter(|it| it.location.filename().and_then(job_of).is_some());
-    let folders: HashSet<_> = of_jobs.filter_map(|object| object.location.parent()).collect();
-    let mut markers = Vec::new();
-    for folder in folders {
-        let objects = store.inner().list_with_delimiter(Some(&folder)).await?.objects.into_iter();
-        let found = objects.filter(|it| it.location.filename().is_some_and(is_commit_marker));
-        markers.extend(found.map(|meta| store.listed_id(meta)));
-    }
-    Ok(markers)
 }
 
 pub(super) async fn take_uncommitted(

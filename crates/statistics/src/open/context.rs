@@ -12,9 +12,9 @@ use datafusion::execution::context::DataFilePaths;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::file_names::literal_if_present;
+use datafusion_fastscan_footer::internal::listing::Listed;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
-use crate::listing::Listed;
 use crate::listing::cache::Caches;
 use crate::open::survey::{Survey, listing_table};
 use crate::table::FastscanTable;

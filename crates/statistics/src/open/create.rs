@@ -15,9 +15,9 @@ use datafusion::logical_expr::CreateExternalTable;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::file_names::literal_if_present;
 use datafusion_fastscan_common::upstream::debug_text::is_stock_table_factory;
+use datafusion_fastscan_footer::internal::listing::Listed;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
-use crate::listing::Listed;
 use crate::listing::cache::Caches;
 use crate::open::survey::{Survey, listing_table, partition_column};
 use crate::table::FastscanTable;

@@ -19,8 +19,8 @@ use datafusion::sql::sqlparser::ast::TableFactor;
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::upstream::debug_text::print_alike;
+use datafusion_fastscan_footer::internal::listing::Listed;
 
-use crate::listing::Listed;
 use crate::open::survey::{listing_table, partition_column};
 use crate::table::FastscanTable;
 

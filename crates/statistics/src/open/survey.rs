@@ -9,14 +9,16 @@ use datafusion::config::ParquetOptions;
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
 use datafusion_datasource::file_scan_config::wrap_partition_type_in_dict;
 use datafusion_fastscan_footer::internal::files::FileStore;
+use datafusion_fastscan_footer::internal::listing::{
+    Listed, by_folder, misplaced, partition_folders,
+};
 use datafusion_fastscan_footer::internal::schemas::infer_schema;
 use object_store::path::Path;
 
 use crate::index::TableIndex;
 use crate::listing::cache::Caches;
-use crate::listing::partitions::{by_folder, misplaced, partition_folders};
 use crate::listing::snapshot::Snapshot;
-use crate::listing::{Files, Listed, Location};
+use crate::listing::{Files, Location};
 
 /// What the files at some locations say about their table.
 pub(crate) struct Survey {
@@ -85,7 +87,7 @@ impl Survey {
     fn keys_by_folder(&self) -> impl Iterator<Item = (&Path, Vec<String>)> {
         by_folder(&self.snapshot.files).map(|files| {
             let file = &files[0].meta().location;
-            let folders = partition_folders(&self.snapshot.key.listed, file);
+            let folders = partition_folders(&self.snapshot.scope.listed, file);
             (file, folders.map(|(key, _)| key.into_owned()).collect())
         })
     }

@@ -16,9 +16,9 @@ use datafusion::execution::SessionState;
 use datafusion::prelude::SessionContext;
 use datafusion_fastscan_common::FastscanOptions;
 use datafusion_fastscan_common::file_names::{FileKind, literal_if_present};
+use datafusion_fastscan_footer::internal::listing::Listed;
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 
-use crate::listing::Listed;
 use crate::listing::cache::{Caches, StatisticsCache};
 use crate::open::survey::{Survey, listing_table, partition_column};
 use crate::table::FastscanTable;

@@ -6,9 +6,9 @@ use datafusion::arrow::datatypes::{Fields, SchemaRef};
 
 use datafusion::physical_expr_adapter::PhysicalExprAdapterFactory;
 use datafusion_fastscan_common::adapter::case_twins;
+use datafusion_fastscan_footer::internal::tables::TypesFrom;
 
 use crate::model::value::StatisticsSource;
-use crate::sources::inference::TypesFrom;
 
 /// A table's columns, how they map to those of its files, and who else has their statistics.
 #[derive(Debug, Clone)]

@@ -10,9 +10,9 @@ use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::statistics::StatisticsRequest;
 use datafusion_fastscan_common::pruning::{Summary, keeps_order, value_type};
 use datafusion_fastscan_common::{ColumnPath, FastscanOptions};
+use datafusion_fastscan_footer::internal::listing::Partitions;
 
 use crate::listing::Files;
-use crate::listing::partitions::Partitions;
 use crate::listing::snapshot::Snapshot;
 use crate::model::column::{ColumnStats, ColumnStatsArray, exact};
 use crate::model::files::{FileStats, TypedPath};

@@ -5,19 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::common::{Result, plan_err};
 use datafusion::config::TableParquetOptions;
-use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
-use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::datasource::listing::ListingTable;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
-use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
+use datafusion_fastscan_footer::internal::listing::{Listed, is_partition_filter};
 use datafusion_fastscan_footer::internal::schemas::plain_parquet_options;
 use object_store::ObjectMeta;
 
 use crate::listing::cache::Caches;
 use crate::listing::snapshot::Snapshot;
-use crate::listing::{Files, Listed, Location};
+use crate::listing::{Files, Location};
 use crate::sources::columns::TableColumns;
 use crate::sources::gather::TableSnapshot;
 
@@ -57,12 +56,9 @@ impl Definition {
         let (in_files, in_paths) =
             schema.fields().split_at(schema.fields().len() - listing.table_partition_cols.len());
         let file_schema = Arc::new(Schema::new_with_metadata(in_files, schema.metadata().clone()));
-        let existed = |url: &ListingTableUrl| {
-            url.is_folder() && url.get_url().to_file_path().is_ok_and(|it| it.exists())
-        };
         Ok(Self {
             columns: TableColumns::new(file_schema, in_paths.into()),
-            existing_folders: listed.urls.iter().map(existed).collect(),
+            existing_folders: listed.existing_folders(),
             location: Location::Listed(listed),
             options: Some(options.clone()),
             caches: Caches::default(),
@@ -95,38 +91,13 @@ impl Definition {
         files: &'a Files<'a>,
         snapshot: Arc<Snapshot>,
     ) -> Result<TableSnapshot<'a>> {
-        self.check_exists(&files.store, &snapshot)?;
+        let had_files = |url: &_| self.columns.types_from.had_files_at(files.session, url);
+        snapshot.check_exists(&files.store, &self.existing_folders, had_files)?;
         TableSnapshot::new(&self.columns, files, snapshot)
     }
 
     /// Whether `filter` can be decided from folder names alone.
     pub fn is_partition_filter(&self, filter: &Expr) -> bool {
-        let names: Vec<_> =
-            self.columns.partition_columns.iter().map(|field| field.name().as_str()).collect();
-        !names.is_empty() && expr_applicable_for_cols(&names, filter)
-    }
-
-    /// Fails if a file that the table names, or a local folder that it had, is gone. An empty
-    /// folder is an empty table, and a remote store cannot tell that from a missing one.
-    fn check_exists(&self, store: &FileStore, snapshot: &Snapshot) -> Result<()> {
-        for (url, existed) in snapshot.key.listed.urls.iter().zip(&self.existing_folders) {
-            let holds = |file: &Arc<FileId>| url.strip_prefix(&file.meta().location).is_some();
-            if snapshot.file(url.prefix().as_ref()).is_some() || snapshot.files.iter().any(holds) {
-                continue;
-            }
-            let is_folder = store.local_path(url.prefix()).map(|path| path.is_dir());
-            if url.is_collection() && *existed && is_folder == Some(false) {
-                return exec_err!(
-                    "The table's folder {} is gone. Restore it, or drop the table",
-                    store.show(url.prefix())
-                );
-            }
-            if !url.is_collection() && is_folder != Some(true) && snapshot.key.prefix.is_none() {
-                let cause = "is missing or empty. Restore it or drop the table. If it is meant \
-                    to be a folder, end the table's location with a slash";
-                return Err(store.error(url.prefix(), cause));
-            }
-        }
-        Ok(())
+        is_partition_filter(&self.columns.partition_columns, filter)
     }
 }

@@ -10,8 +10,9 @@ use datafusion::arrow::datatypes::{Field, FieldRef, Fields, Schema};
 use datafusion::common::{Result, ScalarValue};
 use datafusion_fastscan_common::ColumnPath;
 use datafusion_fastscan_common::pruning::{Summary, value_type};
-use datafusion_fastscan_footer::internal::metadata::Footer;
+use datafusion_fastscan_footer::internal::listing::SpareKey;
 
+use crate::listing::Files;
 use crate::model::column::ColumnStatsArray;
 use crate::sources::columns::TableColumns;
 use crate::sources::footers::load_statistics;
@@ -24,25 +25,11 @@ pub(super) async fn check_spare_keys(
     selected: &[u32],
     columns: &Fields,
 ) -> Result<()> {
-    for (key, named) in view.partitions.spare_keys() {
-        let column = columns.iter().find(|column| column.name().eq_ignore_ascii_case(key));
-        let Some(column) = column.filter(|it| !it.data_type().is_nested()) else { continue };
-        let mut files = named.clone();
-        files.retain(|file| selected.binary_search(file).is_ok());
-        let Some(stored) = stored(view, &files, column).await? else { continue };
-        for file in files.into_iter().filter(|file| stored.bounds.all_null(*file as usize)) {
-            let (id, store) = (&view.snapshot.files[file as usize], &view.files.store);
-            let footer = Footer::open(&view.files.caches.footers, store, id).await?;
-            if footer.is_some_and(|it| it.layout().arrow().fields().find(column.name()).is_none()) {
-                let cause = format_args!(
-                    "has no column {}, but lies in a folder {key}=…, which the table does not read. \
-                     Create the table at a folder above that one, with PARTITIONED BY (\"{key}\") \
-                     and the column in that spelling",
-                    column.name()
-                );
-                return Err(store.error(&id.meta().location, cause));
-            }
-        }
+    let Files { session, caches, store, .. } = view.files;
+    for mut key in SpareKey::all(&view.partitions, selected, columns) {
+        let Some(stored) = stored(view, &key.files, &key.column).await? else { continue };
+        key.files.retain(|file| stored.bounds.all_null(*file as usize));
+        key.check(*session, &caches.footers, store, &view.snapshot.listing).await?;
     }
     Ok(())
 }

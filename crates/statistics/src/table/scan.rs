@@ -29,9 +29,9 @@ use datafusion_fastscan_common::notes::note_inferred;
 use datafusion_fastscan_common::pruning::{FileBounds, Pruner, WantsNanProofs};
 use datafusion_fastscan_common::session::HasScanEngine;
 use datafusion_fastscan_footer::CachingReaderFactory;
+use datafusion_fastscan_footer::internal::listing::confined_to;
 use object_store::ObjectMeta;
 
-use crate::listing::partitions::confined_to;
 use crate::model::column::{exact, total};
 use crate::model::request::{RequestedStatistics, StatisticKinds, for_each_path};
 use crate::rules::aggregate::LeafStatistics;

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::places::{Entry, Place};
-use crate::support::{failure, run, wide};
+use crate::places::{Entry, Place};
+use crate::support::{run, wide};
 
 const ROWS: &str = "SELECT c0 FROM t";
 const IN_ONE_DAY: &str = "SELECT c0 FROM t WHERE day = 'a'";
@@ -235,20 +235,13 @@ async fn such_names_beside_other_writers_files_are_only_markers() {
 }
 
 #[tokio::test]
-async fn the_footer_plug_in_alone_refuses_leftovers() {
-    let refuses = async |place: &Place, path| {
-        for entry in Entry::FOOTER {
-            let error = failure(&place.open_with_footer_plug_in(entry, path).await, ROWS).await;
-            assert!(error.contains("never committed"), "{entry:?}: {error}");
+async fn the_footer_plug_in_alone_leaves_them_out_too() {
+    let places = streams().await.into_iter().chain(jobs().await);
+    for place in places {
+        let expected = place.query(Entry::Create, "lake/t/day=a/", ROWS).await.unwrap();
+        for entry in [Entry::Create, Entry::Register, Entry::Read] {
+            let context = place.open_with_footer_plug_in(entry, "lake/t/day=a/").await;
+            assert_eq!(run(&context, ROWS).await.sorted(), expected, "{entry:?}");
         }
-    };
-    for place in streams().await {
-        refuses(&place, "lake/t/day=a/").await;
-        log(&place, "12", &[4]).await;
-        let context = place.open_with_footer_plug_in(Entry::Create, "lake/t/day=a/").await;
-        assert_eq!(run(&context, ROWS).await.sorted(), ["1", "2", "3", "4"]);
     }
-    // DataFusion would take the markers for data, and has globs only for local files.
-    let [local, _] = jobs().await;
-    refuses(&local, "lake/t/day=a/*.parquet").await;
 }

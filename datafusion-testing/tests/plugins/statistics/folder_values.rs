@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
 
-use super::places::{Entry, Place};
+use crate::places::{Entry, Place};
 use crate::support::{batch, failure, ints, run, wide};
 
 fn create(place: &Place, path: &str, rest: &str) -> String {

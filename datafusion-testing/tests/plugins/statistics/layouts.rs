@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::prelude::ParquetReadOptions;
 use datafusion_fastscan::FastscanContextExt;
 
-use super::places::{Entry, Place};
+use crate::places::{Entry, Place};
 use crate::support::{batch, failure, ints, run, wide};
 
 const SUM: &str = "SELECT sum(c0) FROM t";
@@ -249,18 +249,11 @@ async fn an_encrypted_table_sees_new_files_and_leaves_none_out() {
         place.put("t/day=b/0.parquet", file.clone()).await;
         assert_eq!(run(&context, SUM).await.rows, ["2"]);
 
-        for odd in
-            ["t/beside.parquet", "t/day=a/sub/0.parquet", "t/day=a/0_0", "t/day=a/_0.parquet"]
-        {
-            place.put(odd, file.clone()).await;
-            // DataFusion gives only a local folder a glob, and so finds more in a bucket.
-            if odd.ends_with("0_0") && place.url("").starts_with("memory") {
-                assert_eq!(run(&context, SUM).await.rows, ["3"]);
-            } else {
-                let error = failure(&context, SUM).await;
-                assert!(error.contains(odd), "{error}");
-            }
-            place.delete(odd).await;
+        for (odd, sum) in [("sub/0.parquet", "3"), ("0_0", "4"), ("_0.parquet", "4")] {
+            place.put(&format!("t/day=a/{odd}"), file.clone()).await;
+            assert_eq!(run(&context, SUM).await.rows, [sum], "{odd}");
         }
+        place.put("t/beside.parquet", file).await;
+        assert!(failure(&context, SUM).await.contains("t/beside.parquet"));
     }
 }

@@ -2,7 +2,7 @@
 
 use datafusion_fastscan::{FooterExt, StatisticsExt};
 
-use super::places::{Entry, Place};
+use crate::places::{Entry, Place};
 use crate::support::{failure, run, session, wide};
 
 const COUNT: &str = "SELECT count(*) FROM t";
@@ -94,10 +94,7 @@ async fn the_footer_plug_in_does_not_displace_the_statistics_plug_in() {
     place.write("t/0.parquet", &wide(1, 0..2)).await;
     let context = session(|builder| builder.with_fastscan_statistics().with_fastscan_footer());
     context.register_parquet("t", place.url("t/"), Default::default()).await.unwrap();
-    assert_eq!(run(&context, COUNT).await.rows, ["2"]);
-    // Only the statistics plug-in lists a table again.
-    place.write("t/1.parquet", &wide(1, 0..3)).await;
-    assert_eq!(run(&context, COUNT).await.rows, ["5"]);
+    assert_eq!(run(&context, "SELECT c0 FROM t WHERE c0 > 5").await.metric("files_pruned"), 1);
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, NullArray, RecordBatch, Str
 use datafusion::prelude::{ParquetReadOptions, col};
 use datafusion_fastscan::FastscanExt;
 
-use super::places::{Entry, Place};
+use crate::places::{Entry, Place};
 use crate::support::{Folder, batch, failure, ints, run, wide};
 
 #[tokio::test]

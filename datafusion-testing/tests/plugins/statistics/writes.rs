@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 
-use super::places::Place;
+use crate::places::Place;
 use crate::support::{failure, run};
 
 const FAILING: &str = "SELECT 1 / (50000 - value) AS x, value % 3 AS p FROM range(100000)";

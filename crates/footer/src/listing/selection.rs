@@ -5,7 +5,7 @@ use datafusion_fastscan_common::file_names::{FileKind, is_hidden};
 use glob::MatchOptions;
 use object_store::path::Path;
 
-use super::location::Listed;
+use super::listed::Listed;
 use super::partitions::key_and_value;
 
 /// A `*` stays within one name, and only `**` crosses folders.

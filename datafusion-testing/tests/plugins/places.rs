@@ -97,7 +97,7 @@ impl Place {
         self.session_with(FastscanExt::with_fastscan)
     }
 
-    fn session_with(
+    pub fn session_with(
         &self,
         plug_in: fn(SessionStateBuilder) -> SessionStateBuilder,
     ) -> SessionContext {
@@ -111,7 +111,7 @@ impl Place {
         self.open_in(self.session(), entry, path).await
     }
 
-    async fn open_in(
+    pub async fn open_in(
         &self,
         mut context: SessionContext,
         entry: Entry,
@@ -152,7 +152,7 @@ impl Place {
         Ok(context)
     }
 
-    /// As [`Self::open`], but DataFusion lists the files, in subfolders too.
+    /// As [`Self::open`], with the footer plug-in alone. DataFusion infers from subfolders too.
     pub async fn open_with_footer_plug_in(&self, entry: Entry, path: &str) -> SessionContext {
         let context = self.session_with(FooterExt::with_fastscan_footer);
         run(&context, "SET datafusion.execution.listing_table_ignore_subdirectory = false").await;

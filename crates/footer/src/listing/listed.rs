@@ -1,35 +1,14 @@
 //! Where a table's files come from.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::execution::cache::TableScopedPath;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion_fastscan_common::file_names::FileKind;
-use object_store::ObjectMeta;
 use percent_encoding::percent_decode_str;
-
-#[derive(Debug, Clone)]
-pub(crate) enum Location {
-    /// Whatever each query finds there.
-    Listed(Listed),
-    /// These files, which never change.
-    Fixed { store: ObjectStoreUrl, files: Arc<[ObjectMeta]> },
-}
-
-impl Location {
-    pub fn store_url(&self) -> ObjectStoreUrl {
-        match self {
-            Self::Listed(listed) => (listed.urls.first())
-                .map_or_else(ObjectStoreUrl::local_filesystem, ListingTableUrl::object_store),
-            Self::Fixed { store, .. } => store.clone(),
-        }
-    }
-}
 
 /// The files, folders and globs of a table, all in one store.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Listed {
+pub struct Listed {
     /// Their globs are the user's own.
     pub urls: Vec<ListingTableUrl>,
     /// The file extension in DataFusion's listing options. The index's keys hold it.
@@ -44,15 +23,28 @@ impl Listed {
     /// The locations of a table that was opened with listing options.
     pub fn new(urls: &[ListingTableUrl], extension: &str) -> Result<Self> {
         let is_default = extension.is_empty()
-            || FileKind::of(&format!(".{}", extension.trim_start_matches('.')))
-                == FileKind::Parquet
-                && !extension.trim_start_matches('.').contains('.');
+            || extension.trim_start_matches('.').eq_ignore_ascii_case("parquet");
         Ok(Self {
             urls: urls.iter().map(split_glob).collect::<Result<_>>()?,
             extension: extension.to_owned(),
             filters_by_extension: !is_default,
             implies_glob: false,
         })
+    }
+
+    /// The store that the locations are in.
+    pub fn store_url(&self) -> ObjectStoreUrl {
+        self.urls
+            .first()
+            .map_or_else(ObjectStoreUrl::local_filesystem, ListingTableUrl::object_store)
+    }
+
+    /// For each URL, whether it is a local folder now.
+    pub fn existing_folders(&self) -> Vec<bool> {
+        let exists = |url: &ListingTableUrl| {
+            url.is_folder() && url.get_url().to_file_path().is_ok_and(|it| it.exists())
+        };
+        self.urls.iter().map(exists).collect()
     }
 
     /// The URLs as DataFusion's own table would have them.
@@ -71,6 +63,11 @@ impl Listed {
             None => (self.implies_glob && url.is_folder()).then_some("*.parquet"),
         }
     }
+}
+
+/// The key of `url` in DataFusion's cache of listings.
+pub(crate) fn stock_cache_key(url: &ListingTableUrl) -> TableScopedPath {
+    TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() }
 }
 
 /// DataFusion finds a glob only in a path without a scheme. This finds one in a URL too, from
@@ -117,6 +114,6 @@ mod tests {
     fn only_an_unusual_extension_filters() {
         let filters = |extension| Listed::new(&[], extension).unwrap().filters_by_extension;
         assert_eq!(["", "parquet", ".parquet", "PARQUET"].map(filters), [false; 4]);
-        assert_eq!([".dat", ".snappy.parquet", "_a.parquet"].map(filters), [true; 3]);
+        assert_eq!([".dat", ".pq", ".snappy.parquet", "_a.parquet"].map(filters), [true; 4]);
     }
 }

@@ -16,12 +16,12 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 use datafusion_fastscan_common::FastscanOptions;
 
-use crate::open::swap::SwapListingTables;
+use super::SwapListingTables;
 
 const NAME: &str = "fastscan_nullability";
 
 #[derive(Debug, Clone)]
-pub(crate) struct RelaxNullability(pub Arc<SwapListingTables>);
+pub(super) struct RelaxNullability(pub Arc<SwapListingTables>);
 
 impl RelaxNullability {
     /// Appends the rule, in the place of an earlier one of its kind.
@@ -39,7 +39,7 @@ impl RelaxNullability {
 
     fn relax(&self, scan: TableScan) -> Result<Transformed<TableScan>> {
         let provider = source_as_provider(&scan.source).ok();
-        let Some(table) = provider.and_then(|provider| self.0.nullable_replacement(&provider))
+        let Some(table) = provider.and_then(|provider| self.0.replacement(&provider)?.nullable)
         else {
             return Ok(Transformed::no(scan));
         };

@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use datafusion_fastscan_footer::internal::files::{FileId, LocalVersion};
 use datafusion_fastscan_walk::{Entry, Error, Folder, Kind};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::identity::{FileId, LocalVersion};
 
 /// The entries that one job examines. Starting a thread costs about as much.
 const BATCH: usize = 128;

@@ -6,29 +6,32 @@ use std::time::SystemTime;
 
 use datafusion::catalog::Session;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::execution::cache::TableScopedPath;
 use datafusion::execution::cache::cache_manager::CachedFileList;
 use datafusion_fastscan_common::file_names::FileKind;
-use datafusion_fastscan_common::tasks::blocking;
-use datafusion_fastscan_footer::internal::files::{
-    FileId, FileStore, ManagedTable, Sieve, is_commit_marker,
-};
+use datafusion_fastscan_common::tasks::{blocking, for_each_file};
 use futures::{TryStreamExt, future};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use parking_lot::Mutex;
 
+use super::Listing;
+use super::listed::stock_cache_key;
+use super::local::{self, LocalFile};
 use super::selection::{Selection, is_other_partition};
-use crate::listing::local::{self, LocalFile};
-use crate::listing::snapshot::Snapshot;
+use crate::commits::{Sieve, is_commit_marker};
+use crate::identity::FileId;
+use crate::store::FileStore;
+use crate::table_formats::ManagedTable;
+
+/// What a Parquet file starts with, if its footer is plain and if it is encrypted.
+const MAGIC: [&[u8]; 2] = [b"PAR1", b"PARE"];
 
 #[derive(Clone)]
 pub(super) struct Lister {
     pub selection: Arc<Selection>,
     pub store: Arc<FileStore>,
-    /// Files that have not changed since this snapshot keep their ids.
-    pub previous: Option<Arc<Snapshot>>,
+    /// Files that have not changed since this listing keep their ids.
+    pub previous: Option<Arc<Listing>>,
     pub signs: Arc<Mutex<Signs>>,
 }
 
@@ -40,16 +43,20 @@ pub(super) struct Signs {
 }
 
 impl Lister {
-    /// The files that may be data. It fails if a table format manages any of them.
-    pub async fn list(
+    /// The files that may be data.
+    pub async fn list(&self, session: &dyn Session) -> Result<Vec<Arc<FileId>>> {
+        match session.runtime_env().cache_manager.get_list_files_cache_ttl() {
+            Some(_) => self.list_cached(session).await,
+            None => future::join(self.list_now(session), self.look_above()).await.0,
+        }
+    }
+
+    /// Those of the listed `files` that count. It fails if a table format manages any of them.
+    pub async fn keep_committed(
         &self,
-        session: &dyn Session,
+        mut files: Vec<Arc<FileId>>,
         sieve: &mut Sieve<'_>,
     ) -> Result<Vec<Arc<FileId>>> {
-        let mut files = match session.runtime_env().cache_manager.get_list_files_cache_ttl() {
-            Some(_) => self.list_cached(session).await?,
-            None => future::join(self.list_now(session), self.look_above()).await.0?,
-        };
         let Signs { tables, markers } = std::mem::take(&mut *self.signs.lock());
         if matches!(&*files, [named] if named.meta().location == *self.selection.url.prefix()) {
             return Ok(files);
@@ -63,6 +70,43 @@ impl Lister {
             log::debug!("{} is not committed", self.store.show(&file.meta().location));
         }
         Ok(files)
+    }
+
+    /// Takes out of `files` those whose name says nothing and whose first bytes are not Parquet's.
+    /// Each version of such a file is read once.
+    pub async fn take_other_formats(
+        &self,
+        session: &dyn Session,
+        files: &mut Vec<Arc<FileId>>,
+    ) -> Result<Vec<Arc<FileId>>> {
+        let previous = self.previous.as_deref();
+        if previous.is_some_and(|previous| previous.has_only(files)) {
+            return Ok(Vec::new());
+        }
+        let unknown = files.extract_if(.., |file| {
+            let location = file.meta().location.as_ref();
+            self.selection.kind(location) == FileKind::Unknown
+                && previous.and_then(|previous| previous.file(location)) != Some(&*file)
+        });
+        let (mut others, unread): (Vec<_>, Vec<_>) =
+            unknown.partition(|file| previous.is_some_and(|known| known.is_not_parquet(file)));
+        let (store, ids) = (Arc::clone(&self.store), unread.clone());
+        let verdicts = for_each_file(session, unread.len(), move |position| {
+            let (store, id) = (Arc::clone(&store), Arc::clone(&ids[position]));
+            async move {
+                let start = 0..id.meta().size.min(4);
+                match store.read(&id, std::slice::from_ref(&start)).await {
+                    Ok(bytes) => Ok(MAGIC.contains(&bytes[0].as_ref())),
+                    // Reading its footer will find the same, and make planning start over.
+                    Err(_) if id.is_outdated() => Ok(true),
+                    Err(cause) => Err(cause),
+                }
+            }
+        });
+        for (file, is_parquet) in unread.into_iter().zip(verdicts.await?) {
+            if is_parquet { files.push(file) } else { others.push(file) }
+        }
+        Ok(others)
     }
 
     async fn look_above(&self) {
@@ -289,11 +333,6 @@ impl local::Visitor for Lister {
         }
         Ok(files)
     }
-}
-
-/// The key of `url` in DataFusion's cache of listings.
-pub(super) fn stock_cache_key(url: &ListingTableUrl) -> TableScopedPath {
-    TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() }
 }
 
 fn is_not_found(error: &DataFusionError) -> bool {

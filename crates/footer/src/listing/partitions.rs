@@ -10,18 +10,21 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit}
 use datafusion::catalog::Session;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_err};
+use datafusion::datasource::listing::helpers::expr_applicable_for_cols;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion_fastscan_common::file_names::NULL_PARTITION;
 use datafusion_fastscan_common::pruning::value_type;
-use datafusion_fastscan_footer::internal::files::{FileId, FileStore};
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 
-use crate::listing::location::Listed;
+use super::listed::Listed;
+use crate::identity::FileId;
+use crate::store::FileStore;
 
+/// The partition values of a listing's files.
 #[derive(Debug)]
-pub(crate) struct Partitions {
+pub struct Partitions {
     columns: Fields,
     /// The values of each folder.
     folders: Vec<Vec<ScalarValue>>,
@@ -33,7 +36,7 @@ pub(crate) struct Partitions {
 impl Partitions {
     /// The values of `columns` for `files`, which are in order of path. It fails if a file's
     /// path lacks one.
-    pub fn new(
+    pub(super) fn new(
         files: &[Arc<FileId>],
         listed: &Listed,
         columns: &Fields,
@@ -53,14 +56,15 @@ impl Partitions {
     }
 
     /// The keys of `key=value` folders that are not columns, each with the files in such folders.
-    pub fn spare_keys(&self) -> &BTreeMap<String, Vec<u32>> {
+    pub(super) fn spare_keys(&self) -> &BTreeMap<String, Vec<u32>> {
         &self.spare_keys
     }
 
-    pub fn columns(&self) -> &Fields {
+    pub(super) fn columns(&self) -> &Fields {
         &self.columns
     }
 
+    /// The values of the listing's file number `file`.
     pub fn values(&self, file: u32) -> &[ScalarValue] {
         &self.folders[self.folder_of[file as usize] as usize]
     }
@@ -100,12 +104,12 @@ fn folder_name(file: &Path) -> &str {
 }
 
 /// The runs of `files` that share a folder.
-pub(crate) fn by_folder(files: &[Arc<FileId>]) -> impl Iterator<Item = &[Arc<FileId>]> {
+pub fn by_folder(files: &[Arc<FileId>]) -> impl Iterator<Item = &[Arc<FileId>]> {
     files.chunk_by(|a, b| folder_name(&a.meta().location) == folder_name(&b.meta().location))
 }
 
 /// The key and value of each `key=value` folder between the table's location and `file`.
-pub(crate) fn partition_folders<'a>(
+pub fn partition_folders<'a>(
     listed: &Listed,
     file: &'a Path,
 ) -> impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)> + use<'a> {
@@ -154,7 +158,7 @@ fn spare_keys(
 }
 
 /// The error for a file whose folders do not spell the partition columns `keys`.
-pub(crate) fn misplaced<'a>(
+pub fn misplaced<'a>(
     store: &FileStore,
     file: &Path,
     keys: impl Iterator<Item = &'a str>,
@@ -218,10 +222,16 @@ fn parse_value(text: &str, data_type: &DataType) -> Result<ScalarValue> {
     }
 }
 
+/// Whether `filter` can be decided from the partition `columns` alone.
+pub fn is_partition_filter(columns: &Fields, filter: &Expr) -> bool {
+    let names: Vec<_> = columns.iter().map(|field| field.name().as_str()).collect();
+    !names.is_empty() && expr_applicable_for_cols(&names, filter)
+}
+
 /// The one folder that equalities in `filters` confine the table to, as deep as they go.
 ///
 /// Only plain text has a usual spelling: the number 1 may be in `month=01`.
-pub(crate) fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
+pub fn confined_to(columns: &Fields, filters: &[Expr]) -> Option<Path> {
     let folder = |column: &FieldRef| {
         let text = filters.iter().find_map(|filter| {
             let Expr::BinaryExpr(binary) = filter else { return None };
