@@ -1,5 +1,6 @@
 //! What the test programs share. The examples in the READMEs and the manual run as its doctests.
 
+pub mod adapter;
 pub mod files;
 
 #[cfg(doctest)]

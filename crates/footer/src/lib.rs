@@ -70,7 +70,7 @@ pub use crate::factory::CachingReaderFactory;
 pub mod internal {
     /// Which version of a file is meant, and reads that return that version or fail.
     pub mod files {
-        pub use crate::identity::{FileId, LocalVersion};
+        pub use crate::identity::FileId;
         pub use crate::store::FileStore;
     }
 

@@ -2,21 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use datafusion::prelude::SessionContext;
 use datafusion_distributed::{
     DistributedExec, DistributedMetricsFormat, Worker, rewrite_distributed_plan_with_metrics,
 };
 use datafusion_fastscan::distributed::{CoordinatorExt, WorkerSessions};
 use datafusion_fastscan::{FastscanTable, FooterCache};
+use datafusion_fastscan_testing::adapter::Renamed;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use tonic::transport::Server;
@@ -148,26 +143,6 @@ async fn workers_read_only_the_versions_that_were_planned() {
     }
     assert_eq!(on_workers(&context, "SELECT sum(c0) FROM t").await.rows, ["1199400"]);
     assert_eq!(on_workers(&context, "SELECT sum(c0) FROM l").await.rows, ["559800"]);
-}
-
-/// Reads every column from each file's `c1`.
-#[derive(Debug)]
-struct Renamed;
-
-impl PhysicalExprAdapterFactory for Renamed {
-    fn create(&self, _: SchemaRef, _: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        Ok(Arc::new(Self))
-    }
-}
-
-impl PhysicalExprAdapter for Renamed {
-    fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        let renamed = expr.transform(|node| match node.is::<Column>() {
-            true => Ok(Transformed::yes(Arc::new(Column::new("c1", 1)) as _)),
-            false => Ok(Transformed::no(node)),
-        });
-        Ok(renamed?.data)
-    }
 }
 
 #[tokio::test]

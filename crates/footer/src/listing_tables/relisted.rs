@@ -2,10 +2,10 @@
 //!
 //! DataFusion's own listing goes stale, and silently leaves out some files and takes in others.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{
     Constraints, DataFusionError, Result, plan_datafusion_err, project_schema,
@@ -37,15 +37,19 @@ pub(super) struct RelistedTable {
     stock: Arc<ListingTable>,
     /// The columns in the files, and then the partition columns.
     schema: SchemaRef,
+    /// The partition columns.
+    keys: Fields,
     listed: Listed,
     existing_folders: Vec<bool>,
     types_from: TypesFrom,
-    may_have_adapter: bool,
+    /// Empty while the table may have an adapter that no scan has shown yet.
+    adapter: OnceLock<Option<Adapter>>,
     cache: Arc<FooterCache>,
     /// The last listing, and the name of its store.
     last: Arc<Mutex<Option<Taken>>>,
 }
 
+type Adapter = Arc<dyn PhysicalExprAdapterFactory>;
 type Taken = (Arc<str>, Arc<Listing>);
 
 /// What a query asks of the table.
@@ -66,13 +70,16 @@ impl RelistedTable {
             return None;
         }
         let listed = Listed::new(&as_written(stock).ok()?, &options.file_extension).ok()?;
+        let schema = stock.schema();
+        let in_files = schema.fields().len() - options.table_partition_cols.len();
         Some(Self {
             stock: Arc::new(stock.clone()),
-            schema: stock.schema(),
+            keys: schema.fields()[in_files..].into(),
+            schema,
             existing_folders: listed.existing_folders(),
             listed,
             types_from: TypesFrom::of(stock),
-            may_have_adapter: may_have_adapter(stock),
+            adapter: if may_have_adapter(stock) { OnceLock::new() } else { OnceLock::from(None) },
             cache: Arc::clone(cache),
             last: Arc::default(),
         })
@@ -83,11 +90,8 @@ impl RelistedTable {
         self
     }
 
-    /// The columns in the files, and the partition columns.
-    fn columns(&self) -> (Fields, Fields) {
-        let (fields, keys) = (self.schema.fields(), &self.stock.options().table_partition_cols);
-        let (in_files, in_paths) = fields.split_at(fields.len() - keys.len());
-        (in_files.into(), in_paths.into())
+    fn file_columns(&self) -> &[FieldRef] {
+        &self.schema.fields()[..self.schema.fields().len() - self.keys.len()]
     }
 
     /// Whether the table declares an output partitioning, which goes by the position of each file.
@@ -117,7 +121,7 @@ impl RelistedTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let had_files = |url: &_| self.types_from.had_files_at(session, url);
         listing.check_exists(store, &self.existing_folders, had_files)?;
-        let partitions = listing.partitions(&self.columns().1, store)?;
+        let partitions = listing.partitions(&self.keys, store)?;
         let selected = partitions.select(session, &request.on_keys)?;
         if selected.is_empty() {
             return Ok(Arc::new(EmptyExec::new(project_schema(&self.schema, request.projection)?)));
@@ -151,11 +155,12 @@ impl RelistedTable {
         session: &dyn Session,
         store: &FileStore,
         listing: &Arc<Listing>,
-    ) -> Result<Option<Arc<dyn PhysicalExprAdapterFactory>>> {
+    ) -> Result<Option<Adapter>> {
+        if let Some(known) = self.adapter.get() {
+            return Ok(known.clone());
+        }
         let mut files = listing.files.iter().map(|file| file.meta());
-        let Some(first) = files.clone().next().filter(|_| self.may_have_adapter) else {
-            return Ok(None);
-        };
+        let Some(first) = files.clone().next() else { return Ok(None) };
         let file = files.find(|file| accepts(&self.stock, &file.location, false));
         let file = file.ok_or_else(|| left_out(store, first))?;
         let session = Handover::new(session, &self.stock, listing, vec![file.clone()])?;
@@ -167,7 +172,7 @@ impl RelistedTable {
                 "The table of {file} has an adapter, but its format scans no files"
             )
         })?;
-        Ok(scan.expr_adapter_factory.clone())
+        Ok(self.adapter.get_or_init(|| scan.expr_adapter_factory.clone()).clone())
     }
 
     /// DataFusion's table, built again without the globs and the extension that it filters by.
@@ -175,18 +180,17 @@ impl RelistedTable {
         &self,
         session: &dyn Session,
         listing: &Listing,
-        adapter: Option<Arc<dyn PhysicalExprAdapterFactory>>,
+        adapter: Option<Adapter>,
     ) -> Result<ListingTable> {
-        let (in_files, keys) = self.columns();
         let mut options = self.stock.options().clone().with_file_extension("");
         let inferred = adapter.is_none() && self.types_from.are_inferred(session, &listing.files);
         options.format = through_cache(&options.format, &self.cache, inferred);
         // That cache misses a rewrite that keeps a file's size and time. Ours does not.
         let statistics = (session.runtime_env().cache_manager.get_file_statistic_cache())
             .filter(|_| plain_parquet_options(options.format.as_ref()).is_none());
-        let schema = Schema::new_with_metadata(in_files, self.schema.metadata().clone());
+        let schema = Schema::new_with_metadata(self.file_columns(), self.schema.metadata().clone());
         let config =
-            ListingTableConfig::new_with_multi_paths(folders_of(listing, !keys.is_empty())?)
+            ListingTableConfig::new_with_multi_paths(folders_of(listing, !self.keys.is_empty())?)
                 .with_listing_options(options)
                 .with_schema(Arc::new(schema));
         let config =
@@ -198,8 +202,7 @@ impl RelistedTable {
     /// The columns in the files that `request` needs.
     fn touched(&self, request: &Request<'_>) -> Fields {
         let filtered: Vec<_> = request.filters.iter().flat_map(Expr::column_refs).collect();
-        let (in_files, _) = self.columns();
-        let touched = in_files.iter().enumerate().filter(|(at, field)| {
+        let touched = self.file_columns().iter().enumerate().filter(|(at, field)| {
             request.projection.is_none_or(|projection| projection.contains(at))
                 || filtered.iter().any(|column| column.name == *field.name())
         });
@@ -242,15 +245,14 @@ impl TableProvider for RelistedTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (_, keys) = self.columns();
         // DataFusion would look for `month = 1` in `month=1` alone, and miss `month=01`. Where it
         // goes by position, it needs all files and looks at them all.
         let is_ours =
-            |filter: &Expr| !self.goes_by_position() && is_partition_filter(&keys, filter);
+            |filter: &Expr| !self.goes_by_position() && is_partition_filter(&self.keys, filter);
         let (on_keys, filters): (Vec<_>, Vec<_>) = filters.iter().cloned().partition(is_ours);
         let store = FileStore::new(session.runtime_env().object_store(self.listed.store_url())?);
         let mut scope = Scope::new(session, self.listed.clone());
-        scope.prefix = confined_to(&keys, &on_keys);
+        scope.prefix = confined_to(&self.keys, &on_keys);
         let (request, mut attempts) = (Request { projection, on_keys, filters, limit }, 1);
         loop {
             let listing = self.list(session, &store, &scope).await?;

@@ -3,20 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Float64Array, Int64Array};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::Partitioning;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use datafusion::prelude::{ParquetReadOptions, SessionContext, col};
 use datafusion_fastscan::{FastscanExt, FooterExt, NestedExt};
+use datafusion_fastscan_testing::adapter::Renamed;
 
 use crate::places::{Entry, Place};
 use crate::support::{Folder, batch, failure, ints, run, session, wide};
@@ -216,28 +212,6 @@ async fn a_folder_that_is_gone_is_an_error_but_one_yet_to_be_made_is_not() {
     }
 }
 
-/// Reads the table's `c0` from the files' `c1`.
-#[derive(Debug)]
-struct SecondColumn;
-
-impl PhysicalExprAdapterFactory for SecondColumn {
-    fn create(&self, _: SchemaRef, _: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        Ok(Arc::new(Self))
-    }
-}
-
-impl PhysicalExprAdapter for SecondColumn {
-    fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
-        let rewritten = expr.transform_up(|node| match node.downcast_ref::<Column>() {
-            Some(column) if column.name() == "c0" => {
-                Ok(Transformed::yes(Arc::new(Column::new("c1", 1)) as _))
-            }
-            _ => Ok(Transformed::no(node)),
-        });
-        Ok(rewritten?.data)
-    }
-}
-
 #[tokio::test]
 async fn a_table_keeps_its_adapter_and_gets_the_same_files() {
     for plug_in in PLUG_INS {
@@ -248,7 +222,7 @@ async fn a_table_keeps_its_adapter_and_gets_the_same_files() {
             }
             let config = ListingTableConfig::new(ListingTableUrl::parse(place.url("t/")).unwrap())
                 .with_listing_options(parquet())
-                .with_expr_adapter_factory(Arc::new(SecondColumn));
+                .with_expr_adapter_factory(Arc::new(Renamed));
             let table = ListingTable::try_new(config.infer_schema(&context.state()).await.unwrap());
             context.register_table("t", Arc::new(table.unwrap())).unwrap();
             assert_eq!(run(&context, SUM).await.rows, ["3 3003"]);
